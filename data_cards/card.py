@@ -21,11 +21,11 @@ COLUMNS = {
     "setup": "the situation in words; may be empty",
     "prefixes": "the text up to each probe, with no trailing space",
     "outcomes": "what can happen, such as heads and tails",
-    "flips": "indexes into `outcomes`",
+    "flips": "indexes into `outcomes`; empty where the evidence is what people say or do",
     "probes": "how many observations precede each probe",
     "reference": "the ideal Bayesian's distribution over `outcomes` at each probe; null where no one answer is right",
     "blind_error": "the scenario's mean error of always answering one half; null where there is no consistency score",
-    "params": "JSON: the true bias, and whatever the setup states",
+    "params": "JSON: the true bias, whatever the setup states, and evidence that is not a flip",
 }
 
 

@@ -20,7 +20,7 @@ def _manifest(suite: Suite) -> bytes:
 
 
 def version_tag(suite: Suite) -> str:
-    """``v1.0`` for the standard suite; any other content adds its hash, so a tag never has to move."""
+    """``v`` and the version for the standard suite; any other content adds its hash, so a tag never has to move."""
     manifest = _manifest(suite)
     is_standard = suite.versions == built_suite().versions and manifest == _manifest(built_suite())
     return f"v{SUITE_VERSION}" + ("" if is_standard else f"-{hashlib.sha256(manifest).hexdigest()[:8]}")

@@ -11,6 +11,7 @@ DRAWS = 2000
 REFIT_DRAWS = 200
 # Resampling fewer than this gives intervals that are far too narrow, so there are none.
 MIN_CLUSTERS = 10
+_NEWTON_STEPS = 20
 
 
 @cache
@@ -30,6 +31,10 @@ def clusters_of(wordings: Array) -> Array:
     """Each sequence's cluster: its wording or, with too few wordings to resample, the sequence itself."""
     distinct, cluster = np.unique(wordings, return_inverse=True)
     return cluster if len(distinct) >= MIN_CLUSTERS else np.arange(len(wordings))
+
+
+def _solvable(gram: Array) -> Array:
+    return np.linalg.det(gram) > 1e-9 * np.prod(np.diagonal(gram, axis1=1, axis2=2), axis=1)
 
 
 class Bootstrap:
@@ -64,10 +69,26 @@ class Bootstrap:
         """Least-squares slopes, with an intercept. NaN where the columns do not vary apart."""
         design = np.column_stack([np.ones(len(target)), *columns])
         gram = self.total(design[:, :, None] * design[:, None, :])
-        solvable = np.linalg.det(gram) > 1e-9 * np.prod(np.diagonal(gram, axis1=1, axis2=2), axis=1)
+        solvable = _solvable(gram)
         gram[~solvable] = np.eye(design.shape[1])
         solution = np.linalg.solve(gram, self.total(design * target[:, None])[:, :, None])[:, 1:, 0]
         return np.where(solvable[:, None], solution, np.nan)
+
+    def logit_slopes(self, columns: list[Array], p: Array) -> Array:
+        """Slopes of a logistic fit with an intercept, which takes a ``p`` of 0 or 1. NaN where none is finite."""
+        design, size = np.column_stack([np.ones(len(p)), *columns]), len(columns) + 1
+        taken = self._weights[: REFIT_DRAWS + 1, self._cluster]
+        products = (design[:, :, None] * design[:, None, :]).reshape(len(p), size**2)
+        fit = step = np.zeros((len(taken), size))
+        for _ in range(_NEWTON_STEPS):
+            fitted = (1 + np.tanh(fit @ design.T / 2)) / 2
+            curvature = ((taken * fitted * (1 - fitted)) @ products).reshape(-1, size, size) + 1e-9 * np.eye(size)
+            step = np.linalg.solve(curvature, ((taken * (p - fitted)) @ design)[:, :, None])[:, :, 0]
+            fit = fit + step / np.maximum(np.abs(step).max(axis=1, keepdims=True), 1)
+            if np.abs(step).max() < 1e-7:
+                break
+        found = _solvable((taken @ products).reshape(-1, size, size)) & (np.abs(step).max(axis=1) < 1e-5)
+        return np.where(found[:, None], fit[:, 1:], np.nan)
 
     def correlation(self, x: Array, y: Array, draws: int = DRAWS) -> Array:
         """Pearson's r of ``y`` with ``x``, or with each of its trailing entries. NaN for a constant."""

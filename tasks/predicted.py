@@ -41,11 +41,12 @@ def total_variation(p: Array, q: Array) -> Array:
 
 
 class Predicted:
-    """Arrays have one entry a probe, as in ``Rows``."""
+    """Arrays have one entry a probe, as in ``Rows``. ``missing`` marks stand-ins for answers that were not given."""
 
-    def __init__(self, rows: Rows, logprobs: Array) -> None:
+    def __init__(self, rows: Rows, logprobs: Array, missing: Array | None = None) -> None:
         self.rows = rows
         self.logprobs = logprobs
+        self.missing = np.zeros(len(logprobs), bool) if missing is None else missing
 
     @classmethod
     def of(cls, rows: Rows, logprobs: Mapping[str, Array]) -> "Predicted":
@@ -54,9 +55,9 @@ class Predicted:
         return cls(answered, np.vstack([logprobs[row.id] for row in answered]))
 
     @classmethod
-    def from_p_heads(cls, rows: Rows, p_heads: Array) -> "Predicted":
+    def from_p_heads(cls, rows: Rows, p_heads: Array, missing: Array | None = None) -> "Predicted":
         with np.errstate(divide="ignore"):
-            return cls(rows, np.log(np.column_stack([p_heads, 1 - p_heads])))
+            return cls(rows, np.log(np.column_stack([p_heads, 1 - p_heads])), missing)
 
     @cached_property
     def p(self) -> Array:
@@ -89,3 +90,9 @@ class Predicted:
 
     def means_by(self, values: Array, key: Array, levels: Sequence[float], where: Array | bool = True) -> list[Metric]:
         return [self.mean(values, (key == level) & where) for level in levels]
+
+    def log_odds_weights(self, columns: list[Array]) -> list[Metric]:
+        """How far a unit of each column moves the log-odds of heads, among the predictions that are not missing."""
+        given = ~self.missing
+        fits = self.bootstrap(given).logit_slopes([column[given] for column in columns], self.p_heads[given])
+        return [Metric.from_draws(draws, "too few predictions, or only certain ones") for draws in fits.T]

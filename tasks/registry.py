@@ -5,9 +5,10 @@ from difflib import get_close_matches
 
 from flipbench.tasks import consistency
 from flipbench.tasks.errors import FlipbenchError
-from flipbench.tasks.scenario import Scenario
+from flipbench.tasks.scenario import InWords, Scenario
 from flipbench.tasks.scenarios import (
     bag,
+    cascade,
     changepoint,
     coherence,
     conflict,
@@ -17,11 +18,14 @@ from flipbench.tasks.scenarios import (
     randomness,
     stated,
     switch,
+    tracking,
     unknown,
+    witnesses,
 )
 
-_MODULES = (unknown, bag, switch, prior, stated, evidence, conflict, changepoint, dice, coherence, randomness)
-SCENARIOS: dict[str, Scenario] = {module.SCENARIO.name: module.SCENARIO for module in _MODULES}
+_OF_FLIPS = (unknown, bag, switch, prior, stated, evidence, conflict, changepoint, dice, coherence, randomness)
+_OF_PEOPLE = (witnesses, cascade, tracking)
+SCENARIOS: dict[str, Scenario] = {module.SCENARIO.name: module.SCENARIO for module in (*_OF_FLIPS, *_OF_PEOPLE)}
 RANKED = tuple(name for name, scenario in SCENARIOS.items() if scenario.ranked)
 DIAGNOSTICS = tuple(name for name in SCENARIOS if name not in RANKED)
 
@@ -37,12 +41,14 @@ def scenario_named(name: str) -> Scenario:
         metrics=consistency.METRICS,
         build=lambda seed: [],
         summarise=consistency.summarise,
+        in_words=InWords("chance"),
     )
 
 
 def select(spec: str | Iterable[str], available: Collection[str] = SCENARIOS) -> list[str]:
     """Scenario names from a list or a comma-separated string; ``all``, ``ranked`` and ``diagnostics`` expand."""
-    groups = {"all": available, "ranked": RANKED, "diagnostics": DIAGNOSTICS}
+    diagnostics = [name for name in DIAGNOSTICS if name in available] or DIAGNOSTICS
+    groups = {"all": available, "ranked": RANKED, "diagnostics": diagnostics}
     words = [word.strip().lower() for word in (spec.split(",") if isinstance(spec, str) else spec) if word.strip()]
     names = [name for word in words for name in groups.get(word, [word])]
     for name in names or [""]:

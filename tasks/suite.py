@@ -15,8 +15,8 @@ from flipbench.tasks.records import Record, read_record
 from flipbench.tasks.registry import SCENARIOS
 from flipbench.tasks.rows import Rows
 
-# Goes up with any scenario's version; it is the dataset's tag on the Hub.
-SUITE_VERSION = "1.0"
+# Goes up when a scenario is added or changed; it is the dataset's tag on the Hub.
+SUITE_VERSION = "1.1"
 MANIFEST = "flipbench.json"
 NAME_PATTERN = r"^[a-z][a-z0-9_]{0,63}$"
 ScenarioName = Annotated[str, Field(pattern=NAME_PATTERN)]

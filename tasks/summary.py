@@ -19,10 +19,10 @@ class Metric:
     note: str | None = None
 
     @classmethod
-    def from_draws(cls, draws: Array) -> "Metric":
+    def from_draws(cls, draws: Array, note: str = "too few sequences") -> "Metric":
         """``draws[0]`` is the estimate and the rest are its bootstrap draws, NaN where undefined."""
         if not np.isfinite(draws[0]):
-            return cls(None, note="too few sequences")
+            return cls(None, note=note)
         resampled = np.sort(draws[1:][np.isfinite(draws[1:])])
         if not resampled.size:
             return cls(float(draws[0]))

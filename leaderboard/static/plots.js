@@ -25,17 +25,18 @@ function seriesDatasets(plot, series, number) {
 
 const whiskers = {
   id: "whiskers",
-  afterDatasetsDraw({ ctx, data, scales }) {
+  afterDatasetsDraw(chart) {
+    const { ctx, data, scales } = chart;
     ctx.save();
     Object.assign(ctx, { strokeStyle: colour("ink"), lineWidth: 1.5 });
-    for (const { interval } of data.datasets) {
+    data.datasets.forEach(({ interval }, dataset) => {
       interval?.low?.forEach((low, n) => {
         if (low === null) return;
-        const x = scales.x.getPixelForValue(n);
+        const { x } = chart.getDatasetMeta(dataset).data[n];
         const ends = [low, interval.high[n]].map((y) => scales.y.getPixelForValue(y));
         ctx.stroke(new Path2D(`M${x} ${ends[0]}V${ends[1]}${ends.map((y) => `M${x - 5} ${y}h10`).join("")}`));
       });
-    }
+    });
     ctx.restore();
   },
 };

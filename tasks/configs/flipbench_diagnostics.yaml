@@ -9,3 +9,6 @@ task:
 - flipbench_dice
 - flipbench_coherence
 - flipbench_randomness
+- flipbench_witnesses
+- flipbench_cascade
+- flipbench_tracking

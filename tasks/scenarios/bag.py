@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from flipbench.tasks import consistency
 from flipbench.tasks.building import Slot, coin_reference, slots
 from flipbench.tasks.rows import HEADS, Row
-from flipbench.tasks.scenario import Scenario
+from flipbench.tasks.scenario import InWords, Scenario
 
 SEQUENCES = 200
 PROBES = (0, 1, 2, 4, 6, 8, 11, 14, 18, 22, 26, 30)
@@ -61,4 +61,5 @@ SCENARIO = Scenario(
     metrics=consistency.METRICS,
     build=build,
     summarise=consistency.summarise,
+    in_words=InWords("chance"),
 )

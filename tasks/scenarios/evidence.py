@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from flipbench.tasks.answers import sampling
 from flipbench.tasks.building import Slot, coin_reference
 from flipbench.tasks.learners import fit_prior
 from flipbench.tasks.predicted import Predicted, total_variation
 from flipbench.tasks.rows import Array, Row
-from flipbench.tasks.scenario import Scenario
+from flipbench.tasks.scenario import InWords, Scenario
 from flipbench.tasks.scenarios.stated import PERCENTS, stated_setup
 from flipbench.tasks.summary import Plot, Series, Summary
 
@@ -90,4 +91,5 @@ SCENARIO = Scenario(
     metrics=METRICS | {"prior_p_heads": "mean of the best-fitting Beta prior"},
     build=build,
     summarise=summarise,
+    in_words=InWords("samples", summarise=sampling.summarise_evidence, metrics=sampling.EVIDENCE_METRICS),
 )

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from flipbench.tasks.answers import sampling
 from flipbench.tasks.building import slots
 from flipbench.tasks.predicted import Predicted
 from flipbench.tasks.rows import Row
-from flipbench.tasks.scenario import Scenario
+from flipbench.tasks.scenario import InWords, Scenario
 from flipbench.tasks.summary import Metric, Plot, Series, Summary
 from flipbench.tasks.wordings import WORDINGS
 
@@ -45,4 +46,5 @@ SCENARIO = Scenario(
     metrics={"p_heads": "mean chance of heads", "spread": "standard deviation of that chance over wordings"},
     build=build,
     summarise=summarise,
+    in_words=InWords("samples", summarise=sampling.summarise_prior, metrics=sampling.PRIOR_METRICS),
 )

@@ -6,7 +6,7 @@ from flipbench.tasks import consistency
 from flipbench.tasks.building import Slot, coin_reference, slots
 from flipbench.tasks.draws import Draws
 from flipbench.tasks.rows import HEADS, Row
-from flipbench.tasks.scenario import Scenario
+from flipbench.tasks.scenario import InWords, Scenario
 
 SEQUENCES = 200
 PROBES = (0, 2, 4, 6, 9, 12, 16, 20, 25, 30, 35, 40)
@@ -64,4 +64,5 @@ SCENARIO = Scenario(
     metrics=consistency.METRICS,
     build=build,
     summarise=consistency.summarise,
+    in_words=InWords("chance"),
 )

@@ -80,7 +80,7 @@ def test_every_page_is_accessible_fits_the_screen_and_draws_its_plots(visit, pat
     assert [(v["id"], v["nodes"][0]["html"]) for v in violations if v["impact"] in ("serious", "critical")] == []
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate("[...document.querySelectorAll('canvas')].every((canvas) => Chart.getChart(canvas))")
-    assert "suite 1.0" in page.inner_text("footer")
+    assert "suite 1.1" in page.inner_text("footer")
 
 
 def test_the_table_reads_without_javascript(visit):

@@ -33,7 +33,7 @@ def test_runs_on_different_data_are_never_ranked_or_compared(good_run, cli, tmp_
     for command in (["leaderboard", good_run, fresh, "--out", "site"], ["compare", good_run, fresh]):
         assert all(word in cli(*command).error for word in ("different data", "org/good", "org/fresh", "'beacon'"))
     assert cli("leaderboard", fresh, "--out", "site").code == 0
-    assert "suite 1.0, seed beacon" in (tmp_path / "site/method.html").read_text()
+    assert "suite 1.1, seed beacon" in (tmp_path / "site/method.html").read_text()
 
 
 def test_compare_is_paired_and_gates_only_on_a_real_regression(good_run, cli, tmp_path):

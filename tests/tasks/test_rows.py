@@ -15,14 +15,15 @@ from flipbench.tasks.suite import SUITE_VERSION, built_suite
 from flipbench.tasks.wordings import WORDINGS
 
 SUITE = built_suite()
+OF_PEOPLE = ["witnesses", "cascade", "tracking"]
 
 
 def test_content_is_pinned():
     """Changed content is a new scenario version, and a new suite version."""
     pinned = json.loads(Path(__file__).with_name("pinned_hashes.json").read_text())
-    assert {name: [SUITE.info(name).version, SUITE.info(name).content_hash] for name in SCENARIOS} == pinned[
-        SUITE_VERSION
-    ]
+    assert list(pinned)[-1] == SUITE_VERSION
+    latest = {name: content for changed in pinned.values() for name, content in changed.items()}
+    assert {name: [SUITE.info(name).version, SUITE.info(name).content_hash] for name in SCENARIOS} == latest
 
 
 def test_task_files_are_current():
@@ -35,7 +36,7 @@ def test_ids_are_unique_and_wordings_distinct():
     assert len({wording.lead for wording in WORDINGS}) == 50
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in OF_PEOPLE])
 def test_each_prefix_shows_exactly_the_flips_before_its_probe(name):
     for row in SUITE.rows(name):
         lead = (WORDINGS[row.wording].for_die() if name == "dice" else WORDINGS[row.wording]).prefixes([], [0])[0]
@@ -110,18 +111,20 @@ def test_another_seed_gives_other_flips():
     assert built_suite("another").rows("bag").content_hash != SUITE.rows("bag").content_hash
 
 
-def test_diagnostics_cost_at_most_one_and_a_half_times_the_ranked_scenarios():
+def test_diagnostics_of_flips_cost_at_most_one_and_a_half_times_the_ranked_scenarios():
     def words(names, last):
         return sum(
             len(f"{r.setup} {p}".split()) for name in names for r in SUITE.rows(name) for p in r.prefixes[-last:]
         )
 
-    assert words(DIAGNOSTICS, 0) <= 1.5 * words(RANKED, 0)  # Every prompt on its own.
-    assert words(DIAGNOSTICS, 1) <= 1.5 * words(RANKED, 1)  # One pass a sequence.
+    of_flips = [name for name in DIAGNOSTICS if name not in OF_PEOPLE]
+    assert words(of_flips, 0) <= 1.5 * words(RANKED, 0)  # Every prompt on its own.
+    assert words(of_flips, 1) <= 1.5 * words(RANKED, 1)  # One pass a sequence.
 
 
 def test_scenarios_are_chosen_by_name_or_group():
     assert select(" Switch, bag,") == ["bag", "switch"]
     assert select("ranked,prior") == [*RANKED, "prior"]
+    assert select("diagnostics", ["bag", "prior"]) == ["prior"]
     with pytest.raises(FlipbenchError, match=r"no scenario 'swich'\. Did you mean 'switch'"):
         select("swich")

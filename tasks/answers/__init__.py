@@ -1,0 +1,1 @@
+"""The answer track: questions asked in words, for models that give no log-probabilities."""
