@@ -10,7 +10,7 @@ from flipbench.tasks import about
 from flipbench.tasks.parquet import ROW_SCHEMA
 from flipbench.tasks.registry import RANKED, scenario_named
 from flipbench.tasks.suite import Suite, data_file
-from flipbench.tasks.task_configs import GROUP, TASK_PREFIX
+from flipbench.tasks.task_configs import ANSWER_GROUPS, GROUP, TASK_PREFIX
 
 CANARY = "flipbench canary 6d0f3b1e-82a7-4c59-9b34-e1c5a7f02d68"
 SUMMARY = "Does a language model update on evidence like a Bayesian? Coin flips with exact answers."
@@ -84,7 +84,7 @@ def dataset_card(suite: Suite, repo: str, tag: str) -> str:
 def eval_yaml(suite: Suite) -> str:
     """Leaves out ``evaluation_framework``, which takes only the names on the Hub's own list."""
     scored: Iterable[str] = _scored(suite)
-    overall = [{"id": GROUP}] if set(RANKED) <= set(scored) else []
+    overall = [{"id": group} for group in (GROUP, *ANSWER_GROUPS.values())] if set(RANKED) <= set(scored) else []
     tasks = [{"id": TASK_PREFIX + name, "config": name, "split": "test"} for name in scored]
     return yaml.safe_dump({"name": "flipbench", "description": SUMMARY, "tasks": overall + tasks}, sort_keys=False)
 

@@ -1,45 +1,24 @@
 """flipbench's jobs as Python functions. Only those that run a model import torch."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from flipbench.harness.options import DTYPES, ModelOptions
+from flipbench.harness import given
+from flipbench.harness.options import TRACKS
 from flipbench.leaderboard import published, tables, validation
+from flipbench.leaderboard.board import Boards, Source
+from flipbench.leaderboard.downloads import table_frame
 from flipbench.leaderboard.ranking import paired_difference
 from flipbench.leaderboard.run_folder import Run, find_runs
-from flipbench.leaderboard.scores import Scores, score_run
+from flipbench.leaderboard.scoring import score_run
 from flipbench.tasks import DEFAULT_SEED
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.suite import load_suite
 
 PathLike = str | Path
-
-
-def _parsed(model_args: str) -> dict[str, Any]:
-    from lm_eval.utils import simple_parse_args_string
-
-    if model_args and "=" not in model_args.split(",")[0]:
-        raise FlipbenchError("model arguments are written as name=value,name=value")
-    return dict(simple_parse_args_string(model_args))
-
-
-def _options(model: Any, model_args: str | Mapping[str, Any] | None = None, **given: Any) -> ModelOptions:
-    """Takes ``dtype``, ``revision`` and ``device`` from either place, since lm-eval has them in ``model_args``."""
-    arguments = _parsed(model_args) if isinstance(model_args, str) else dict(model_args or {})
-    if named := {"model", "pretrained"} & arguments.keys():
-        raise FlipbenchError(f"leave {named.pop()}= out of the model arguments; MODEL names the model")
-    given = {name: value for name, value in given.items() if value is not None}
-    for name in {"dtype", "revision", "device"} & arguments.keys():
-        value = str(arguments.pop(name))
-        if given.setdefault(name, value) != value:
-            raise FlipbenchError(f"{name} is given twice, as {given[name]} and as {value}")
-    given["dtype"] = str(given.get("dtype", "auto")).removeprefix("torch.")
-    if given["dtype"] not in DTYPES:
-        raise FlipbenchError(f"dtype is {given['dtype']!r}; expected one of {', '.join(DTYPES)}")
-    return ModelOptions(str(model) if isinstance(model, Path) else model, model_args=arguments, **given)
 
 
 def _frame(run: Run, page: bool = False) -> pd.DataFrame:
@@ -51,39 +30,29 @@ def _frame(run: Run, page: bool = False) -> pd.DataFrame:
         "json": tables.scores_json(scores),
     }
     if page:
-        from flipbench.leaderboard.board import Board
         from flipbench.leaderboard.site import write_site
 
-        folder = run.folder / validation.PAGE_FOLDER
-        write_site(Board([(scores, run)], published.read_rechecks()), folder, git_ignored=True)
-        frame.attrs["page"] = str(folder / "index.html")
+        boards = Boards.of([(scores, run)], published.read_rechecks())
+        frame.attrs["page"] = str(write_site(boards, run.folder / validation.PAGE_FOLDER, git_ignored=True))
     return frame
 
 
 def run(
-    model: Any,
-    *,
-    scenarios: str | Iterable[str] = "all",
-    limit: int | None = None,
-    dataset: PathLike | None = None,
-    seed: str | None = None,
-    out: PathLike | None = None,
-    page: bool = True,
-    progress: bool = True,
-    **model_options: Any,
+    model: Any, *, out: PathLike | None = None, page: bool = True, progress: bool = True, **options: Any
 ) -> pd.DataFrame:
     """Scores a Hub id, a folder or a loaded model, resuming the run in ``out``. Returns what ``score`` does.
 
-    ``model_options`` are the fields of ``ModelOptions``: ``chat``, ``dtype``, ``tokenizer`` and so on.
+    ``options`` are the command's: ``scenarios``, ``track``, ``chat`` and so on, and a loaded model's ``tokenizer``.
     """
     from flipbench.harness.runner import run_model
 
-    return _frame(run_model(_options(model, **model_options), scenarios, limit, dataset, seed, out, progress), page)
+    return _frame(run_model(*given.run_options(model, **options), out, progress), page)
 
 
 def inspect(
     model: Any,
     *,
+    analyses: str | Iterable[str] | None = None,
     sequences: int = 100,
     seed: str | None = None,
     out: PathLike | None = None,
@@ -91,11 +60,12 @@ def inspect(
     progress: bool = True,
     **model_options: Any,
 ) -> pd.DataFrame:
-    """Adds the attention analysis to the model's run."""
+    """Adds analyses of attention and of reasoning to the model's run."""
     from flipbench.harness.inspection import inspect_model
 
     seed = DEFAULT_SEED if seed is None else seed
-    return _frame(inspect_model(_options(model, **model_options), sequences, seed, out, progress), page)
+    options = given.model_options(model, **model_options)
+    return _frame(inspect_model(options, analyses, sequences, seed, out, progress), page)
 
 
 def score(run: PathLike) -> pd.DataFrame:
@@ -110,14 +80,12 @@ def compare(before: PathLike, after: PathLike) -> pd.DataFrame:
     return frame.droplevel("metric").drop(columns="note").rename(columns={"value": "difference"})
 
 
-def _board(runs: Iterable[PathLike] | PathLike, with_published: bool, rechecks: PathLike | None) -> Any:
-    from flipbench.leaderboard.board import Board
-
+def _boards(runs: Iterable[PathLike] | PathLike, with_published: bool, rechecks: PathLike | None) -> Boards:
     found = find_runs([runs] if isinstance(runs, PathLike) else runs)
-    sources: list[tuple[Scores, Run | None]] = [(score_run(run), run) for run in found]
+    sources: list[Source] = [(score_run(run), run) for run in found]
     if with_published or not found:
         sources += [(scores, None) for scores in published.published_scores().values()]
-    return Board(sources, published.read_rechecks(Path(rechecks or published.RECHECKS)))
+    return Boards.of(sources, published.read_rechecks(Path(rechecks or published.RECHECKS)))
 
 
 def leaderboard(
@@ -126,14 +94,17 @@ def leaderboard(
     out: PathLike,
     with_published: bool = False,
     rechecks: PathLike | None = None,
+    track: str = "logprob",
 ) -> pd.DataFrame:
-    """Renders the site from runs or folders of runs (with none, the published ones), and returns its table."""
-    from flipbench.leaderboard.downloads import table_frame
+    """Renders the site from runs or folders of runs (with none, the published ones), and returns a track's table."""
     from flipbench.leaderboard.site import write_site
 
-    board = _board(runs, with_published, rechecks)
-    write_site(board, Path(out))
-    return table_frame(board)
+    given.require_one_of("track", track, TRACKS)
+    boards = _boards(runs, with_published, rechecks)
+    page = write_site(boards, Path(out))
+    frame = table_frame(getattr(boards, track))
+    frame.attrs = {"text": "\n\n".join(map(tables.board_text, boards.filled)), "page": str(page)}
+    return frame
 
 
 def build_dataset(folder: PathLike, *, seed: str | None = None, source: PathLike | None = None) -> pd.DataFrame:
@@ -168,7 +139,7 @@ def publish_leaderboard(
     from flipbench.data_cards.card import space_card
     from flipbench.leaderboard.site import site_files
 
-    files = site_files(_board(runs, with_published, rechecks)) | {"README.md": space_card().encode()}
+    files = site_files(_boards(runs, with_published, rechecks)) | {"README.md": space_card().encode()}
     return hub.publish(repo, "space", files, None, private, dry_run)
 
 
@@ -176,7 +147,7 @@ def import_run(output: PathLike, *, out: PathLike, dataset: PathLike | None = No
     """Makes a run from lm-eval's ``--log_samples`` output. ``labels``: name, family, step, a server's dtype."""
     from flipbench.harness.importing import import_output
 
-    return _frame(import_output(output, out, dataset, _options("", **labels)))
+    return _frame(import_output(output, out, dataset, given.model_options("", **labels)))
 
 
 def validate(

@@ -3,7 +3,8 @@
 import argparse
 from typing import Any, NoReturn
 
-from flipbench.harness.options import DTYPES
+from flipbench.harness.options import ANALYSES, DTYPES, TRACKS
+from flipbench.tasks.answers.styles import STYLES
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,7 +26,9 @@ def _label_options(parser: argparse.ArgumentParser) -> None:
 
 def _model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a Hub id or a folder")
-    parser.add_argument("--chat", action="store_true", help="use the model's chat template")
+    parser.add_argument(
+        "--chat", action=argparse.BooleanOptionalAction, help="use its chat template (default: only for answers)"
+    )
     parser.add_argument("--revision", help="a branch, tag or commit on the Hub")
     parser.add_argument("--device", help="cuda, cuda:1, mps or cpu (default: the best there is)")
     parser.add_argument("--dtype", choices=DTYPES, help="default: auto, which is float32 wherever the weights fit")
@@ -46,13 +49,21 @@ def _site_options(parser: argparse.ArgumentParser) -> None:
 def _run_commands(commands: Any) -> None:
     run = _command(commands, "run", "run", "score a model, resuming if it was interrupted")
     _model_options(run)
-    run.add_argument("--scenarios", default="all", metavar="ranked|all|a,b", help="default: all")
+    run.add_argument("--scenarios", metavar="ranked|all|a,b", help="default: all, or ranked on the answer track")
     run.add_argument("--limit", type=int, metavar="N", help="only the first N sequences of each scenario")
     run.add_argument("--backend", help="an lm-eval backend, such as vllm or local-completions")
     run.add_argument("--dataset", metavar="REPO_OR_DIR", help="take rows from a folder or from ORG/NAME[@REVISION]")
+    run.add_argument("--track", choices=TRACKS, default="logprob", help="read log-probabilities, or ask in words")
+    answers = run.add_argument_group("with --track answer")
+    answers.add_argument("--style", choices=STYLES, help="how the model is told to reply (default: direct)")
+    answers.add_argument("--samples", type=int, metavar="F", help="flips asked for in prior and evidence (default: 10)")
+    answers.add_argument("--max-tokens", type=int, metavar="N", help="a longer reply is cut off, and so is missing")
+    answers.add_argument("--temperature", type=float, metavar="T", help="default: 0")
+    answers.add_argument("--request-args", metavar="K=V,...", help="more fields for each request to a chat server")
 
-    inspect = _command(commands, "inspect", "inspect", "add an analysis of attention to a model's run")
+    inspect = _command(commands, "inspect", "inspect", "add analyses of attention and reasoning to a model's run")
     _model_options(inspect)
+    inspect.add_argument("--analyses", metavar=",".join(ANALYSES), help="default: both")
     inspect.add_argument("--sequences", type=int, default=100, metavar="N", help="default: 100")
 
     score = _command(commands, "score", "score", "score a run from its stored predictions")

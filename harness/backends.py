@@ -1,12 +1,12 @@
-"""Loads any of lm-eval's log-probability backends, with safe defaults, and describes what was loaded."""
+"""Loads one of lm-eval's backends, with safe defaults, and describes what was loaded."""
 
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeVar
 
 import lm_eval.models  # noqa: F401  Registers the built-in backends, which ours would otherwise hide.
 import torch
@@ -14,6 +14,8 @@ from lm_eval.api.registry import get_model, model_registry
 from lm_eval.models.api_models import TemplateAPI
 
 from flipbench.harness import asking
+from flipbench.harness.answers import servers
+from flipbench.harness.answers.asker import can_answer
 from flipbench.harness.engine import memory
 from flipbench.harness.hf_backend import FlipbenchHF
 from flipbench.harness.identity import quiet
@@ -25,6 +27,8 @@ from flipbench.leaderboard.run_info import ModelInfo, RunInfo
 from flipbench.tasks.errors import FlipbenchError, first_line
 from flipbench.tasks.prompts import ChatTemplate
 from flipbench.tasks.rows import Array, Row
+
+T = TypeVar("T")
 
 _TODAY = re.compile(r"""strftime_now\(\s*("[^"]*"|'[^']*')\s*\)""")
 _TEMPLATE_DATE = datetime(2025, 1, 1)
@@ -72,21 +76,45 @@ def _fix_template_date(lm: Any) -> None:
         lm.tokenizer.chat_template = _TODAY.sub(lambda call: _TEMPLATE_DATE.strftime(call[1]), template)
 
 
+def _check_kind(kind: type, options: ModelOptions, answering: bool) -> None:
+    name, is_chat_server = options.backend, issubclass(kind, servers.CHAT_BACKENDS)
+    if answering and not can_answer(kind):
+        raise FlipbenchError(
+            f"{name} does not say when it cuts a reply off; serve the model, and use --backend local-chat-completions"
+        )
+    if is_chat_server and not answering:
+        raise FlipbenchError(f"{name} gives no log-probabilities; add --track answer")
+    if is_chat_server and options.chat is False:
+        raise FlipbenchError(f"{name} takes only chats; leave out --no-chat")
+    if name in ("local-chat-completions", "local-completions") and "base_url" not in options.model_args:
+        raise FlipbenchError(f"{name} needs the server's address; add --model-args base_url=URL")
+    if name not in LOCAL_BACKENDS and not issubclass(kind, TemplateAPI):
+        raise FlipbenchError(
+            f"flipbench run cannot tell what {name} would load; "
+            "use `flipbench lm-eval` with --log_samples, then `flipbench import`"
+        )
+
+
+def with_key(kind: type, key: object) -> type:
+    """lm-eval takes ``api_key=`` and ignores it, reading the environment instead."""
+    return type(kind.__name__, (kind,), {"api_key": str(key)}) if key and issubclass(kind, TemplateAPI) else kind
+
+
 class Backend:
-    def __init__(self, options: ModelOptions, model: ModelInfo) -> None:
+    def __init__(self, options: ModelOptions, model: ModelInfo, answering: bool = False) -> None:
         self._options, self._model = options, model
         with self.explained(f"cannot load {model.name}"), quiet("lm_eval"), own_head_kept():
             kind, self._arguments = backend_class(options.backend), self._constructor_arguments()
-            if options.backend not in LOCAL_BACKENDS and not issubclass(kind, TemplateAPI):
-                raise FlipbenchError(
-                    f"flipbench run cannot tell what {options.backend} would load; "
-                    "use `flipbench lm-eval` with --log_samples, then `flipbench import`"
-                )
-            self.lm = kind(**self._arguments)
+            _check_kind(kind, options, answering)
+            self.is_chat_server = issubclass(kind, servers.CHAT_BACKENDS)
+            tries = {"max_retries": servers.TRIES} if self.is_chat_server else {}
+            self.lm = with_key(kind, options.model_args.get("api_key"))(**tries | self._arguments)
         _fix_template_date(self.lm)
-        self.chat_template: ChatTemplate | None = self.lm.apply_chat_template if options.chat else None
-        if options.chat and not getattr(getattr(self.lm, "tokenizer", None), "chat_template", None):
+        can_chat = self.is_chat_server or bool(getattr(getattr(self.lm, "tokenizer", None), "chat_template", None))
+        if options.chat and not can_chat:
             raise FlipbenchError(f"{model.name} has no chat template; leave out --chat")
+        is_chat = answering and can_chat if options.chat is None else options.chat
+        self.chat_template: ChatTemplate | None = self.lm.apply_chat_template if is_chat else None
 
     def _constructor_arguments(self) -> dict[str, Any]:
         options, arguments = self._options, dict(self._options.model_args)
@@ -129,7 +157,7 @@ class Backend:
         dtype = dtype or self._arguments.get("dtype") or options.dtype
         device = getattr(loaded, "device", None)
         parameters = sum(p.numel() for p in loaded.parameters()) if loaded is not None else None
-        tokenizer = getattr(self.lm, "tokenizer", None)
+        tokenizer = None if self.is_chat_server else getattr(self.lm, "tokenizer", None)
         if loaded is None and options.backend in LOCAL_BACKENDS:
             quantised = is_quantised(options.model, self._model.commit)
         else:
@@ -139,7 +167,7 @@ class Backend:
             backend=options.backend,
             dtype=recorded_dtype(dtype, options.model_args, quantised),
             float32_head=getattr(self.lm, "head_in_float32", False),
-            prompt_format="chat" if options.chat else "plain",
+            prompt_format="chat" if self.chat_template else "plain",
             starts_with_bos=None if tokenizer is None else starts_with_bos(self.lm.tok_encode(prompt), tokenizer),
             model_args=recorded_arguments(options.model_args),
             device=device and (torch.cuda.get_device_name(device) if device.type == "cuda" else device.type),
@@ -148,15 +176,18 @@ class Backend:
             command="",
         )
 
-    def ask(self, rows: Sequence[Row]) -> Iterator[asking.Finished]:
-        """Checks every prompt now. The iterator gives rows as they finish."""
+    def explaining(self, start: Callable[[], Iterator[T]]) -> Iterator[T]:
+        """``start`` checks every prompt now. The model runs as the result is iterated."""
 
-        def answers(finishing: Iterator[asking.Finished]) -> Iterator[asking.Finished]:
-            with self.explained(f"the {self._options.backend} backend failed; finished work is kept"):
+        def explained(finishing: Iterator[T]) -> Iterator[T]:
+            with self.explained(f"the {self._options.backend} backend failed"):
                 yield from finishing
 
         with self.explained("cannot prepare the prompts"):
-            return answers(asking.ask(self.lm, rows, self.chat_template))
+            return explained(start())
+
+    def ask(self, rows: Sequence[Row]) -> Iterator[asking.Finished]:
+        return self.explaining(lambda: asking.ask(self.lm, rows, self.chat_template))
 
     def predict(self, rows: Sequence[Row]) -> list[Array]:
         found = {id(row): logprobs for finished, _ in self.ask(rows) for row, logprobs in finished}

@@ -13,28 +13,22 @@ from flipbench.tasks.errors import FlipbenchError
 FAILED, REGRESSED, INTERRUPTED = 1, 3, 130
 
 
-def _print_table(frame: Any, decimals: int = 1) -> None:
-    from tabulate import tabulate
-
-    cells = frame.astype(object).where(frame.notna(), None).to_dict("list")
-    print(tabulate(cells, "keys", floatfmt=f"z.{decimals}f"))
-
-
 def _dispatch(job: str, options: dict[str, Any]) -> int:
     if job == "tasks_path":
         print(TASKS_PATH)
         return 0
     from flipbench.harness import api
+    from flipbench.leaderboard.tables import frame_text
 
     as_json, gate = options.pop("json", False), options.pop("fail_on_regression", False)
     result = getattr(api, job)(**options)
-    if job in ("run", "inspect", "score", "import_run"):
+    if job in ("run", "inspect", "score", "import_run", "leaderboard"):
         print(json.dumps(result.attrs["json"], indent=2) if as_json else result.attrs["text"])
         for label in ("run", "page") if job != "score" else ():
             if label in result.attrs:
                 print(f"{label.capitalize()}: {result.attrs[label]}")
     elif job == "compare":
-        _print_table(result.reset_index())
+        print(frame_text(result.reset_index()))
         deciding = result.loc[["overall"]] if "overall" in result.index else result
         if gate and deciding["ci95_high"].isna().all():
             raise FlipbenchError("too few sequences to tell a regression from noise; run at least 10 of each")
@@ -43,14 +37,10 @@ def _dispatch(job: str, options: dict[str, Any]) -> int:
         for valid, message in zip(result["valid"], result["message"], strict=True):
             print(f"{'ok' if valid else 'FAILED'}: {message}")
         return 0 if result["valid"].all() else FAILED
-    elif job == "leaderboard":
-        _print_table(result[["rank_best", "rank_worst", "name", "kind", "consistency", "ci95_low", "ci95_high"]])
-        print(f"Page: {options['out']}/index.html")
     elif job == "export":
         print(result, end="")
     else:
-        _print_table(result)
-        print(result.attrs["text"])
+        print(frame_text(result), result.attrs["text"], sep="\n")
     return 0
 
 

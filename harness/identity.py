@@ -30,10 +30,10 @@ _MODEL_FILES = (
 
 
 @contextmanager
-def quiet(library: str) -> Iterator[None]:
+def quiet(library: str, errors_too: bool = False) -> Iterator[None]:
     logger = logging.getLogger(library)
     level = logger.level
-    logger.setLevel(logging.ERROR)
+    logger.setLevel(logging.CRITICAL if errors_too else logging.ERROR)
     try:
         yield
     finally:

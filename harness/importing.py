@@ -126,6 +126,12 @@ def _read(path: Path, dataset: str | Path | None, labels: ModelOptions) -> tuple
     results = json.loads(path.read_bytes())
     config, stamp = results["config"], path.stem.rpartition("_")[2]
     tasks = {task: c["metadata"] for task, c in results["configs"].items() if "flipbench" in (c.get("metadata") or {})}
+    if in_words := [task for task in tasks if results["configs"][task].get("output_type") == "generate_until"]:
+        problem = "lm-eval's logs do not show which replies failed or were cut off; use `flipbench run --track answer`"
+        if len(in_words) == len(tasks):
+            raise FlipbenchError(f"{path} holds only the answer track, and {problem}")
+        logger.warning("The answer track is left out: %s.", problem)
+        tasks = {task: found for task, found in tasks.items() if task not in in_words}
     if not tasks:
         raise FlipbenchError(f"{path} has no flipbench task in it")
     first = next(iter(tasks.values()))

@@ -1,102 +1,61 @@
-"""Measures where a model attends when it predicts the next flip, and what really moves its prediction."""
+"""Adds analyses of a local model's insides to its run."""
 
-from dataclasses import replace
+import logging
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
-from tqdm import tqdm
-
+from flipbench.harness.analyses import attention, reasoning
+from flipbench.harness.answers.local import NoRoom
 from flipbench.harness.backends import Backend
-from flipbench.harness.engine.hooks import full_precision, inference
-from flipbench.harness.engine.packing import shared_length
+from flipbench.harness.given import require_one_of
 from flipbench.harness.identity import identify
-from flipbench.harness.options import ENGINE_BACKEND, PROGRESS_FORMAT, ModelOptions
+from flipbench.harness.options import ANALYSES, ENGINE_BACKEND, ModelOptions
 from flipbench.harness.provenance import with_command
 from flipbench.harness.runner import default_folder
 from flipbench.leaderboard.run_folder import Run
 from flipbench.leaderboard.run_writer import writing
-from flipbench.tasks import attention
 from flipbench.tasks.errors import FlipbenchError
-from flipbench.tasks.predicted import Predicted
-from flipbench.tasks.prompts import prompts, requests
-from flipbench.tasks.rows import HEADS, Array, Rows
+from flipbench.tasks.prompts import prompts
+from flipbench.tasks.suite import built_suite
+
+logger = logging.getLogger(__name__)
 
 MIN_SEQUENCES, MAX_SEQUENCES = 10, 2_000
+_MEASURES = {"attention": attention.measure, "reasoning": reasoning.measure}
 
 
-def last_attention(model: Any, tokens: tuple[int, ...]) -> Array:
-    """The attention of the position that predicts the next token, as layer by head by token.
-
-    Only that one query is ever asked for its weights, so no layer's full matrix is kept.
-    """
-    ids, usual = torch.tensor([tokens], device=model.device), model.config._attn_implementation
-    with full_precision(), inference(model):
-        if model.config.is_encoder_decoder:
-            start = ids.new_tensor([[model.config.decoder_start_token_id]])
-            inputs = {"encoder_outputs": model.get_encoder()(ids), "decoder_input_ids": start}
-        else:
-            cache = getattr(model.base_model(ids[:, :-1], use_cache=True), "cache", None)
-            inputs = {"input_ids": ids[:, -1:], "cache": cache}
-        model.set_attn_implementation("eager")
-        try:
-            output = model(**inputs, output_attentions=True)
-        finally:
-            model.set_attn_implementation(usual)
-    found = getattr(output, "cross_attentions" if model.config.is_encoder_decoder else "attentions", None) or ()
-    layers = [layer[0, :, -1].float().cpu() for layer in found if layer is not None]
-    if not layers or inputs.get("cache", True) is None:
-        raise FlipbenchError(f"{model.config.model_type} models give no attention weights to inspect")
-    # A sliding-window layer returns only the latest tokens.
-    return torch.stack([torch.nn.functional.pad(layer, (len(tokens) - layer.shape[1], 0)) for layer in layers]).numpy()
-
-
-def _segment_attention(backend: Backend, joined: attention.Joined) -> Array:
-    """Attention summed over the tokens of each segment's outcome words, as segment by layer by head."""
-    row, pairs = joined.row, requests(joined.row, backend.chat_template)
-    seen = [pairs[2 * n + flip] for n, flip in enumerate(row.flips)] + [pairs[-1]]
-    *flips, final = backend.lm.encode(seen, [True] * len(seen))
-    weights = last_attention(backend.lm.model, final.context)
-    starts = [shared_length(flip.context, final.context) for flip in flips]
-    by_flip = np.array(
-        [weights[..., s : s + len(f.continuation)].sum(axis=-1) for s, f in zip(starts, flips, strict=True)]
-    )
-    return np.array([by_flip[joined.segment(index)].sum(axis=0) for index in (0, 1)])
-
-
-def measure(backend: Backend, sequences: list[attention.Joined], progress: bool) -> attention.Findings:
-    shown = tqdm(sequences, desc="Inspecting", bar_format=PROGRESS_FORMAT, disable=not progress)
-    with backend.explained("cannot read this model's attention"):
-        weights = np.array([_segment_attention(backend, joined) for joined in shown])
-    rows = Rows(
-        row
-        for joined in sequences
-        for as_is in [replace(joined.row, prefixes=joined.row.prefixes[-1:], probes=joined.row.probes[-1:])]
-        for row in (as_is, joined.with_turned_over(0), joined.with_turned_over(1))
-    )
-    p_heads = Predicted(rows, np.vstack(backend.predict(list(rows)))).p_heads.reshape(-1, 3)
-    ideal = Rows(joined.row for joined in sequences).reference[attention.FLIPS :: attention.FLIPS + 1, HEADS]
-    return attention.Findings(
-        first_size=np.array([joined.first_size for joined in sequences]),
-        error=np.abs(p_heads[:, 0] - ideal),
-        influence=np.abs(p_heads[:, 1:] - p_heads[:, :1]),
-        attention=weights,
-    )
-
-
-def inspect_model(options: ModelOptions, sequences: int, seed: str, out: str | Path | None, progress: bool) -> Run:
+def inspect_model(
+    options: ModelOptions,
+    analyses: str | Iterable[str] | None,
+    count: int,
+    seed: str,
+    out: str | Path | None,
+    progress: bool,
+) -> Run:
+    """Without ``analyses``, makes each one whose prompts fit the model's context."""
+    names = [
+        name.strip().lower() for name in (analyses.split(",") if isinstance(analyses, str) else analyses or ANALYSES)
+    ]
+    for name in names:
+        require_one_of("an analysis", name, ANALYSES)
     if options.backend != ENGINE_BACKEND:
         raise FlipbenchError(f"inspect reads a model's insides, so it needs the {ENGINE_BACKEND} backend")
-    if not MIN_SEQUENCES <= sequences <= MAX_SEQUENCES:
-        raise FlipbenchError(f"{sequences} sequences were asked for; expected {MIN_SEQUENCES} to {MAX_SEQUENCES}")
-    model, joined = identify(options), attention.build(seed, sequences)
-    with writing(Path(out) if out else default_folder(model, options.chat, seed)) as writer:
+    if not MIN_SEQUENCES <= count <= MAX_SEQUENCES:
+        raise FlipbenchError(f"{count} sequences were asked for; expected {MIN_SEQUENCES} to {MAX_SEQUENCES}")
+    model, suite = identify(options), built_suite(seed)
+    with writing(Path(out) if out else default_folder(model, options.chat, suite)) as writer:
         backend = Backend(options, model)
-        info = backend.describe(seed, prompts(joined[0].row, backend.chat_template)[0])
+        info = backend.describe(seed, prompts(suite.rows("prior")[0], backend.chat_template)[0])
         info = with_command(info, [], source=options.model if isinstance(options.model, str) else None)
         writer.resumable(info)
-        found = measure(backend, joined, progress)
-        run = writer.start(info, {})
-        writer.save_attention(found)
-        return run
+        for name in names:
+            try:
+                found = _MEASURES[name](backend, seed, count, progress)
+            except NoRoom as error:
+                if analyses:
+                    raise
+                logger.warning("The %s analysis is left out: %s.", name, error)
+                continue
+            writer.start(info, {})
+            writer.save_analysis(name, found)
+        return Run(writer.folder)

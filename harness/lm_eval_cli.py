@@ -2,13 +2,18 @@
 
 import sys
 from collections.abc import Sequence
-from functools import wraps
+from contextlib import ExitStack
+from functools import partialmethod, wraps
 from typing import Any
+from unittest.mock import patch
 
 from lm_eval._cli import HarnessCLI
 from lm_eval.config.evaluate_config import EvaluatorConfig
 from lm_eval.utils import setup_logging
 
+from flipbench.harness.answers import servers
+from flipbench.harness.answers.asker import can_answer
+from flipbench.harness.answers.lm_eval_backends import extended
 from flipbench.harness.backends import backend_class, safe_defaults
 from flipbench.harness.engine.memory import best_device
 from flipbench.harness.guards import check_backend
@@ -18,27 +23,43 @@ from flipbench.harness.options import ENGINE_BACKEND, LOCAL_BACKENDS, ModelOptio
 from flipbench.harness.own_head import own_head_kept
 from flipbench.tasks import TASKS_PATH
 
+# lm-eval writes its model arguments into its log and its results.
+_KEYS = ("api_key", "auth_token", "header", "token")
 
-def _guard(backend: Any) -> None:
+
+def _guarded(stock: Any) -> Any:
     """Has one of lm-eval's backends refuse our prompts where it would truncate them or cut them wrongly."""
-    unguarded = backend.loglikelihood
 
-    @wraps(unguarded)
+    @wraps(stock)
     def loglikelihood(self: Any, requests: list[Any], *args: Any, **kwargs: Any) -> Any:
         if pairs := [request.args for request in requests if is_flipbench(request)]:
             check_backend(self, pairs)
-        return unguarded(self, requests, *args, **kwargs)
+        return stock(self, requests, *args, **kwargs)
 
-    backend.loglikelihood = loglikelihood
+    return loglikelihood
 
 
-def _prepare_run(args: Any) -> list[str]:
-    """Settles the backend's arguments, and returns the task folders that the user named."""
+def _extensions(backend: Any, config: Any, keys: dict[str, Any]) -> dict[str, Any]:
+    """What replaces the backend's own attributes while it runs."""
+    unlogged = keys | ({"max_retries": servers.TRIES} if issubclass(backend, servers.CHAT_BACKENDS) else {})
+    replaced: dict[str, Any] = {"__init__": partialmethod(backend.__init__, **unlogged)}
+    if "api_key" in keys and hasattr(backend, "api_key"):
+        replaced["api_key"] = str(keys["api_key"])
+    if config.model != ENGINE_BACKEND:
+        replaced["loglikelihood"] = _guarded(backend.loglikelihood)
+    if can_answer(backend):
+        replaced["generate_until"] = extended(backend.generate_until, config.gen_kwargs or {})
+    return replaced
+
+
+def _prepare_run(args: Any, changes: ExitStack) -> list[str]:
+    """Settles the backend and its arguments, and returns the task folders that the user named."""
     with quiet("lm_eval"):
         config = EvaluatorConfig.from_cli(args)
     backend, arguments = backend_class(config.model), dict(config.model_args)
-    if config.model != ENGINE_BACKEND:
-        _guard(backend)
+    if keys := {name: arguments.pop(name) for name in _KEYS if name in arguments}:
+        args.model_args = arguments
+    changes.enter_context(patch.multiple(backend, **_extensions(backend, config, keys)))
     if config.model in LOCAL_BACKENDS and "pretrained" in arguments:
         model, revision = str(arguments["pretrained"]), arguments.get("revision")
         identify(ModelOptions(model, revision=revision and str(revision), model_args=arguments))
@@ -53,8 +74,8 @@ def main(arguments: Sequence[str]) -> None:
     sys.argv = ["flipbench lm-eval", *arguments]
     cli = HarnessCLI()
     args = cli.parse_args()
-    if hasattr(args, "include_path"):
-        own = _prepare_run(args) if args.command == "run" else list(filter(None, [args.include_path]))
-        args.include_path = [str(TASKS_PATH), *own]
-    with own_head_kept():
+    with own_head_kept(), ExitStack() as changes:
+        if hasattr(args, "include_path"):
+            own = _prepare_run(args, changes) if args.command == "run" else list(filter(None, [args.include_path]))
+            args.include_path = [str(TASKS_PATH), *own]
         cli.execute(args)

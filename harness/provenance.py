@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from flipbench.harness.identity import ADAPTERS, folder_fingerprint, public_name
-from flipbench.harness.options import DTYPES, ENGINE_BACKEND, LOCAL_BACKENDS
-from flipbench.leaderboard.run_info import QUANTISED, Argument, RunInfo
+from flipbench.harness.options import DTYPES, ENGINE_BACKEND, LOCAL_BACKENDS, AnswerOptions
+from flipbench.leaderboard.run_info import QUANTISED, Answering, Argument, RunInfo
 from flipbench.tasks import DEFAULT_SEED
 from flipbench.tasks.registry import RANKED, SCENARIOS
 
@@ -28,9 +28,11 @@ _PLAIN = SAFE_ARGUMENTS | {
     "kv_cache_dtype",
     "mixed_precision_dtype",
     "quantization",
+    "reasoning_effort",
     "softmax_dtype",
     "subfolder",
     "tokenizer_backend",
+    "verbosity",
 }
 _OTHER_MODELS = {*ADAPTERS, "tokenizer"}
 _RECORDED_ELSEWHERE = {"device", "dtype", "model", "pretrained", "revision"}
@@ -42,11 +44,12 @@ def is_secret(name: str) -> bool:
     return name not in _PLAIN and bool(_SECRET.search(name))
 
 
-def recorded_arguments(arguments: Mapping[str, Any]) -> dict[str, Argument]:
+def recorded_arguments(arguments: Mapping[str, Any], for_requests: bool = False) -> dict[str, Argument]:
     """Those that may change predictions. Text that we cannot vouch for is kept only as a hash."""
     recorded: dict[str, Argument] = {}
     for name, value in sorted(arguments.items()):
-        if value is None or name in _RECORDED_ELSEWHERE or is_secret(name) or _SPEED_ONLY.search(name):
+        is_beside_the_point = value is None or name in _RECORDED_ELSEWHERE or _SPEED_ONLY.search(name)
+        if is_secret(name) or (is_beside_the_point and not for_requests):
             continue
         if name in _OTHER_MODELS and Path(str(value)).is_dir():
             recorded[name] = f"folder:{folder_fingerprint(Path(value))}"
@@ -54,7 +57,7 @@ def recorded_arguments(arguments: Mapping[str, Any]) -> dict[str, Argument]:
             recorded[name] = value
         elif name in ("subfolder", "gguf_file") and value and not Path(value).is_absolute():
             recorded[name] = str(value)  # A place inside the model's own repo.
-        elif name in _PLAIN | _OTHER_MODELS:
+        elif name in _PLAIN | _OTHER_MODELS or value is None:
             recorded[name] = public_name(str(value)) or "."
         else:
             recorded[name] = f"sha256:{hashlib.sha256(str(value).encode()).hexdigest()[:12]}"
@@ -70,6 +73,18 @@ def recorded_dtype(dtype: object, arguments: Mapping[str, Any], is_quantised: bo
 
 def package_versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in ("flipbench", "lm_eval", "torch", "transformers")}
+
+
+def _answer_options(answering: Answering) -> dict[str, object]:
+    default, limits = AnswerOptions(), answering.max_tokens
+    return {
+        "--track": "answer",
+        "--style": answering.style,
+        "--samples": answering.samples != default.samples and answering.samples,
+        "--max-tokens": len(set(limits.values())) == 1 and limits[answering.style],
+        "--temperature": answering.temperature,
+        "--request-args": ",".join(f"{name}={value}" for name, value in answering.request_args.items()),
+    }
 
 
 def with_command(
@@ -91,6 +106,8 @@ def with_command(
         "--seed": info.seed if info.seed != DEFAULT_SEED and not dataset else None,
         "--family": model.family,
         "--step": None if model.step is None else str(model.step),
+        **(_answer_options(info.answering) if info.answering else {}),
     }
     words += [word for option, value in options.items() if value for word in (option, str(value))]
-    return info.model_copy(update={"command": shlex.join(words + ["--chat"] * (info.prompt_format == "chat"))})
+    words += ["--chat"] if info.prompt_format == "chat" else ["--no-chat"] if info.answering else []
+    return info.model_copy(update={"command": shlex.join(words)})

@@ -1,107 +1,101 @@
 """Scores a model into a run folder, doing only what is missing."""
 
 import re
+import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tqdm import tqdm
 
 from flipbench.harness.identity import identify
-from flipbench.harness.options import PROGRESS_FORMAT, ModelOptions
+from flipbench.harness.options import PROGRESS_FORMAT, ModelOptions, RunOptions
 from flipbench.harness.provenance import with_command
 from flipbench.leaderboard.run_folder import Run
 from flipbench.leaderboard.run_info import AskedScenario, ModelInfo
-from flipbench.leaderboard.run_writer import RunWriter, writing
+from flipbench.leaderboard.run_writer import writing
 from flipbench.tasks import DEFAULT_SEED
+from flipbench.tasks.answers.questions import answer_suite, in_words
 from flipbench.tasks.errors import FlipbenchError
-from flipbench.tasks.prompts import prompts
-from flipbench.tasks.registry import SCENARIOS, select
-from flipbench.tasks.rows import Array, Row
-from flipbench.tasks.suite import load_suite
+from flipbench.tasks.registry import RANKED, SCENARIOS, select
+from flipbench.tasks.suite import Suite, load_suite
 
 SAVE_SECONDS = 5
 
 
-def default_folder(model: ModelInfo, chat: bool, seed: str, custom: str = "") -> Path:
+def default_folder(model: ModelInfo, chat: bool | None, suite: Suite, style: str | None = None) -> Path:
     """Runs on fresh or custom data go a level down, so that rendering or publishing ``runs`` leaves them out."""
+    custom = next((f"{n}-{suite.info(n).content_hash[:8]}" for n in suite.versions if n not in SCENARIOS), "")
     step = None if model.step is None else f"step{model.step}"
-    parts = [
-        model.name.replace("/", "--"),
-        model.revision,
-        step,
-        "chat" * chat,
-        seed[:24] * (seed != DEFAULT_SEED),
-        custom,
-    ]
-    parent = "runs/other-data" if custom or seed != DEFAULT_SEED else "runs"
-    return Path(parent, re.sub(r"[^\w.-]+", "_", "-".join(filter(None, parts))).lstrip(".")[:200])
+    asked_as = f"answer-{style}" + "-plain" * (chat is False) if style else "chat" * bool(chat)
+    seed = suite.seed[:24] * (suite.seed != DEFAULT_SEED)
+    name = "-".join(filter(None, [model.name.replace("/", "--"), model.revision, step, asked_as, seed, custom]))
+    parent = "runs/other-data" if custom or suite.seed != DEFAULT_SEED else "runs"
+    return Path(parent, re.sub(r"[^\w.-]+", "_", name).lstrip(".")[:200])
 
 
-def _store(
-    finishing: Iterator[tuple[list[tuple[Row, Array]], float]],
-    done: dict[str, dict[str, Array]],
-    writer: RunWriter,
-    progress: bool,
-) -> None:
+def chosen(asked: RunOptions) -> tuple[Suite, list[str]]:
+    """The track's rows, and the scenarios to run. Replies cost money, so by default only the ranked are asked."""
+    suite = load_suite(asked.dataset, asked.seed)
+    if asked.answering is None:
+        return suite, select("all" if asked.scenarios is None else asked.scenarios, suite.versions)
+    in_text = answer_suite(suite)
+    spec = asked.scenarios or ("ranked" if set(RANKED) <= in_text.versions.keys() else "all")
+    for name in select(spec, suite.versions):
+        if name in spec.lower():  # Named, and not merely part of a group.
+            in_words(name)
+    return in_text, select(spec, in_text.versions)
+
+
+def _store(steps: Iterator[tuple[set[str], float]], save: Callable[[str], None], progress: bool) -> None:
     unsaved: set[str] = set()
 
-    def save() -> float:
-        while unsaved:
-            name = unsaved.pop()
-            writer.save_predictions(name, done[name])
+    def save_all() -> float:
+        for name in sorted(unsaved):
+            save(name)
+            unsaved.remove(name)
         return time.monotonic()
 
-    saved_at = save()
+    saved_at = save_all()
     with tqdm(
-        total=1.0,
-        desc="Scoring",
-        bar_format=PROGRESS_FORMAT,
-        smoothing=0,
-        mininterval=1,
-        disable=not progress,
+        total=1.0, desc="Scoring", bar_format=PROGRESS_FORMAT, smoothing=0, mininterval=1, disable=not progress
     ) as bar:
         try:
-            for finished, share in finishing:
-                for row, logprobs in finished:
-                    done[row.scenario][row.id] = logprobs
-                    unsaved.add(row.scenario)
+            for changed, share in steps:
+                unsaved |= changed
                 bar.update(min(share, 1 - bar.n))
                 if time.monotonic() - saved_at > SAVE_SECONDS:
-                    saved_at = save()
+                    saved_at = save_all()
         finally:
-            save()
+            save_all()
 
 
-def run_model(
-    options: ModelOptions,
-    scenarios: str | Iterable[str],
-    limit: int | None,
-    dataset: str | Path | None,
-    seed: str | None,
-    out: str | Path | None,
-    progress: bool,
-) -> Run:
-    if limit is not None and limit < 1:
-        raise FlipbenchError(f"the limit is {limit}; expected a number of sequences, 1 or more")
-    suite = load_suite(dataset, seed)
-    rows = {name: suite.rows(name) for name in select(scenarios, suite.versions)}
+def run_model(options: ModelOptions, asked: RunOptions, out: str | Path | None, progress: bool) -> Run:
+    suite, names = chosen(asked)
+    rows, answering = {name: suite.rows(name) for name in names}, asked.answering
     model = identify(options)
-    custom = next((f"{n}-{suite.info(n).content_hash[:8]}" for n in suite.versions if n not in SCENARIOS), "")
-    with writing(Path(out) if out else default_folder(model, options.chat, suite.seed, custom)) as writer:
+    folder = Path(out or default_folder(model, options.chat, suite, answering.style if answering else None))
+    with writing(folder) as writer:
         # Imported late, so that a mistake above is reported before torch has loaded.
         from flipbench.harness.backends import Backend
+        from flipbench.harness.tracks import AskingInWords, Predicting
 
-        backend = Backend(options, model)
+        backend = Backend(options, model, answering is not None)
+        track = AskingInWords(backend, answering) if answering else Predicting(backend)
         with backend.explained("cannot prepare the prompts"):
-            examples = {name: prompts(rows[name][0], backend.chat_template)[-1] for name in rows}
-            info = backend.describe(suite.seed, next(iter(examples.values())))
-        asked = {name: AskedScenario(**suite.info(name).model_dump(), prompt=examples[name]) for name in rows}
+            examples = {name: track.example(rows[name][0]) for name in rows}
+            info = track.describe(suite.seed, next(iter(examples.values())))
+        scenarios = {name: AskedScenario(**suite.info(name).model_dump(), prompt=examples[name]) for name in rows}
         source = options.model if isinstance(options.model, str) else None
-        info = with_command(info.model_copy(update={"scenarios": asked}), rows, dataset, source)
+        info = with_command(info.model_copy(update={"scenarios": scenarios}), rows, asked.dataset, source)
         stored = writer.resumable(info)
-        done = {name: stored.predictions(name) if stored and name in stored.info.scenarios else {} for name in rows}
-        finishing = backend.ask([row for name in rows for row in list(rows[name])[:limit] if row.id not in done[name]])
+        done = {name: track.stored(stored, name) if stored and name in stored.info.scenarios else {} for name in rows}
+        work = track.work([row for name in rows for row in list(rows[name])[: asked.limit]], done)
         run = writer.start(info, rows)
-        _store(finishing, done, writer, progress)
+        if progress and work.announcement:
+            print(work.announcement, file=sys.stderr)
+        try:
+            _store(work.steps, lambda name: track.save(writer, name, done[name]), progress)
+        except FlipbenchError as error:
+            raise FlipbenchError(f"{error}. What was saved is kept, and the same command resumes it") from error
         return run

@@ -4,15 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from flipbench.leaderboard.published import Recheck, Rechecks
 from flipbench.leaderboard.ranking import BaselineScores, rank_ranges, score_baselines
 from flipbench.leaderboard.run_folder import Run
+from flipbench.leaderboard.run_info import Track, on_track
 from flipbench.leaderboard.scores import Scores
 from flipbench.tasks import DEFAULT_SEED
 from flipbench.tasks.registry import RANKED, SCENARIOS
 from flipbench.tasks.rows import Rows
 from flipbench.tasks.suite import SUITE_VERSION, built_suite
+
+Source = tuple[Scores, Run | None]
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,8 @@ class Entry:
     recheck: Recheck | None
 
     def rows(self, scenario: str) -> Rows:
-        return self.run.rows(scenario) if self.run else built_suite(self.scores.info.seed).rows(scenario)
+        info = self.scores.info
+        return self.run.rows(scenario) if self.run else on_track(built_suite(info.seed), info.track).rows(scenario)
 
 
 def _titles(runs: Sequence[Scores]) -> list[str]:
@@ -50,8 +55,11 @@ def _slugs(titles: Sequence[str], runs: Sequence[Scores]) -> list[str]:
 
 
 class Board:
-    def __init__(self, sources: Sequence[tuple[Scores, Run | None]], rechecks: Rechecks) -> None:
-        distinct = {scores.digest: (scores, run) for scores, run in reversed(sources)}.values()
+    """The runs of one track. Those of the other are left out, since the two are never ranked together."""
+
+    def __init__(self, track: Track, sources: Sequence[Source], rechecks: Rechecks) -> None:
+        self.track = track
+        distinct = {s.digest: (s, run) for s, run in reversed(sources) if s.info.track == track}.values()
         ordered = sorted(distinct, key=lambda s: (bool(s[0].unranked), -(s[0].consistency.value or 0), s[0].info.title))
         runs = [scores for scores, _ in ordered]
         ranks = iter(rank_ranges([scores for scores in runs if not scores.unranked]))
@@ -62,8 +70,8 @@ class Board:
         ]
         self.ranked = [entry for entry in self.entries if entry.ranks]
         self.unranked = [entry for entry in self.entries if not entry.ranks]
-        self.seed = self.entries[0].scores.info.seed if self.entries else DEFAULT_SEED
-        source = self.ranked[0].rows if self.ranked else built_suite(self.seed).rows
+        self.seed = next((scores.info.seed for scores in [*runs, *(scores for scores, _ in sources)]), DEFAULT_SEED)
+        source = self.ranked[0].rows if self.ranked else on_track(built_suite(self.seed), track).rows
         self.rows = {name: source(name) for name in RANKED}
         self.baselines = score_baselines(self.rows)
         self.version = self._version()
@@ -77,3 +85,16 @@ class Board:
         """Ranked runs and baselines together, best first."""
         rows: list[Entry | BaselineScores] = [*self.ranked, *self.baselines]
         return sorted(rows, key=lambda row: -((row.scores if isinstance(row, Entry) else row).consistency.value or 0))
+
+
+class Boards(NamedTuple):
+    logprob: Board
+    answer: Board
+
+    @classmethod
+    def of(cls, sources: Sequence[Source], rechecks: Rechecks) -> "Boards":
+        return cls(Board("logprob", sources, rechecks), Board("answer", sources, rechecks))
+
+    @property
+    def filled(self) -> list[Board]:
+        return [board for board in self if board.entries]

@@ -40,7 +40,7 @@ def _curve(name: str, entries: Sequence[Entry], x_label: str, x: list[float] | l
 
 def _family(entry: Entry) -> str:
     info = entry.scores.info
-    return (info.model.family or info.model.name) + (" (chat)" if info.prompt_format == "chat" else "")
+    return (info.model.family or info.model.name) + (f" ({info.asked_as})" if info.asked_as else "")
 
 
 def scale_curves(ranked: Sequence[Entry]) -> list[Curve]:

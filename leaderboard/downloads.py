@@ -14,29 +14,11 @@ DIAGNOSTIC_COLUMNS = {
     "forgetting": ("changepoint", "gamma"),
     "order_gap": ("coherence", "order_gap"),
 }
-_COLUMNS = [
-    "rank_best",
-    "rank_worst",
-    "name",
-    "kind",
-    "consistency",
-    "ci95_low",
-    "ci95_high",
-    *RANKED,
-    *DIAGNOSTIC_COLUMNS,
-]
-_COLUMNS += [
-    "outcome_mass",
-    "parameters",
-    "format",
-    "precision",
-    "rechecked",
-    "family",
-    "step",
-    "commit",
-    "suite",
-    "note",
-]
+_RANKING = ["rank_best", "rank_worst", "name", "kind", "consistency", "ci95_low", "ci95_high", *RANKED]
+_OWN = {"logprob": [*DIAGNOSTIC_COLUMNS, "outcome_mass"], "answer": ["missing", "style", "max_tokens", "temperature"]}
+_PROVENANCE = ["parameters", "format", "precision", "rechecked", "family", "step", "commit", "suite", "note"]
+# What the names of a track's files end in.
+SUFFIXES = {"logprob": "", "answer": "-answers"}
 
 
 def _record(row: Entry | BaselineScores) -> dict[str, Any]:
@@ -59,6 +41,9 @@ def _record(row: Entry | BaselineScores) -> dict[str, Any]:
             "rechecked": row.recheck is not None,
             "note": scores.unranked,
         }
+        if asked := info.answering:
+            own |= {"missing": scores.missing, "style": asked.style, "temperature": asked.temperature}
+            own["max_tokens"] = asked.max_tokens[asked.style]
     return own | {
         "consistency": score.value,
         **dict(zip(["ci95_low", "ci95_high"], score.ci95 or (), strict=False)),
@@ -66,13 +51,13 @@ def _record(row: Entry | BaselineScores) -> dict[str, Any]:
 
 
 def table_records(board: Board) -> list[dict[str, Any]]:
-    blank = dict.fromkeys(_COLUMNS) | {"suite": board.version}
-    return [blank | _record(row) for row in [*board.table_order(), *board.unranked]]
+    records = [_record(row) | {"suite": board.version} for row in [*board.table_order(), *board.unranked]]
+    return [{column: record.get(column) for column in _RANKING + _OWN[board.track] + _PROVENANCE} for record in records]
 
 
 def table_frame(board: Board) -> pd.DataFrame:
-    whole_numbers = dict.fromkeys(["rank_best", "rank_worst", "parameters", "step"], "Int64")
-    return pd.DataFrame(table_records(board)).astype(whole_numbers)
+    frame, whole = pd.DataFrame(table_records(board)), ["rank_best", "rank_worst", "parameters", "step", "max_tokens"]
+    return frame.astype({column: "Int64" for column in whole if column in frame})
 
 
 def sequences_frame(board: Board) -> pd.DataFrame:
@@ -98,6 +83,6 @@ def download_files(board: Board) -> dict[str, bytes]:
         safe = frame.assign(
             **{str(c): frame[c].map(_as_text) for c in frame if not pd.api.types.is_numeric_dtype(frame[c])}
         )
-        files[f"downloads/{name}.csv"] = safe.to_csv(index=False, lineterminator="\n").encode()
-        files[f"downloads/{name}.json"] = frame.to_json(orient="records").encode()
+        files[f"downloads/{name}{SUFFIXES[board.track]}.csv"] = safe.to_csv(index=False, lineterminator="\n").encode()
+        files[f"downloads/{name}{SUFFIXES[board.track]}.json"] = frame.to_json(orient="records").encode()
     return files

@@ -7,7 +7,7 @@ from flipbench.leaderboard.scores import Scores
 from flipbench.tasks import DEFAULT_SEED
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.registry import RANKED
-from flipbench.tasks.task_configs import GROUP, TASK_PREFIX
+from flipbench.tasks.task_configs import ANSWER_GROUPS, GROUP, TASK_PREFIX
 
 
 def eval_results_yaml(scores: Scores, dataset: str) -> str:
@@ -18,6 +18,8 @@ def eval_results_yaml(scores: Scores, dataset: str) -> str:
     if scores.info.seed != DEFAULT_SEED and not revision:
         raise FlipbenchError(f"this run is not on the standard suite; name its own data's tag, as in {repo}@TAG")
     metrics = {GROUP: scores.consistency} | {TASK_PREFIX + name: scores.metric(name, "consistency") for name in RANKED}
+    if scores.info.answering:
+        metrics = {ANSWER_GROUPS[scores.info.answering.style]: scores.consistency}
     setting = f"{scores.info.prompt_format} prompts, {scores.info.precision}, seed {scores.info.seed}"
     entries = [
         EvalResultEntry(repo, task, round(m.value or 0, 2), revision or None, notes=f"{m.text('.1f')}; {setting}")

@@ -7,6 +7,8 @@ import numpy as np
 
 from flipbench.leaderboard.board import Board, Entry
 from flipbench.leaderboard.ranking import draws_by_scenario
+from flipbench.tasks.answers.questions import questions
+from flipbench.tasks.answers.styles import DIRECT
 from flipbench.tasks.registry import SCENARIOS
 from flipbench.tasks.rows import HEADS, Rows
 from flipbench.tasks.scenarios.coherence import DEPTH
@@ -34,6 +36,12 @@ def opening_plot(board: Board) -> Plot:
         [str(n) for n in row.probes],
         series,
     )
+
+
+def opening_question(board: Board) -> Json:
+    """The first question of ``bag`` that follows a few flips."""
+    row = next((row for row in board.rows["bag"] if 2 <= len(row.flips) <= 6), board.rows["bag"][0])
+    return {"text": questions(row, DIRECT)[0].text, "reference": (row.reference or [])[0][HEADS]}
 
 
 def sequences_data(rows: Rows) -> list[Json]:

@@ -9,7 +9,8 @@ from pathlib import Path
 from pydantic import Field
 
 from flipbench.leaderboard.run_folder import find_runs
-from flipbench.leaderboard.scores import Scores, score_run
+from flipbench.leaderboard.scores import Scores
+from flipbench.leaderboard.scoring import score_run
 from flipbench.tasks.files import write_atomically
 from flipbench.tasks.records import Record, read_record
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flipbench.leaderboard.scores import ScenarioScores, Scores, ranked_draws
+from flipbench.leaderboard.scores import Scores, Sequences
 from flipbench.tasks.baselines import BASELINES, Baseline
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.registry import RANKED
@@ -25,9 +25,10 @@ class BaselineScores:
 def score_baselines(rows: Mapping[str, Rows]) -> list[BaselineScores]:
     scored = []
     for baseline in BASELINES:
-        parts = {name: ScenarioScores.of(name, baseline.predict(rows[name]), len(rows[name])) for name in RANKED}
-        overall = Metric.from_draws(np.asarray(ranked_draws(parts)))
-        scored.append(BaselineScores(baseline, overall, {name: p.metrics["consistency"] for name, p in parts.items()}))
+        parts = {name: part for name in RANKED if (part := Sequences.of(baseline.predict(rows[name])))}
+        draws = {name: part.draws(part.consistency) for name, part in parts.items()}
+        overall = Metric.from_draws(np.mean(list(draws.values()), axis=0))
+        scored.append(BaselineScores(baseline, overall, {name: Metric.from_draws(d) for name, d in draws.items()}))
     return scored
 
 
@@ -58,6 +59,8 @@ def draws_by_scenario(scores: Scores) -> dict[str, Array]:
 
 def paired_difference(before: Scores, after: Scores) -> dict[str, Metric]:
     """``after`` minus ``before`` in consistency, for each scored scenario on the sequences that both have."""
+    if before.info.track != after.info.track:
+        raise FlipbenchError(f"{before.info.title} and {after.info.title} are on different tracks, which never mix")
     for scores in (before, after):
         if scores.is_collapsed:
             raise FlipbenchError(f"{scores.info.title} cannot be compared: {scores.unranked}")

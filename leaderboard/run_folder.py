@@ -2,16 +2,17 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import fields
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from flipbench.leaderboard.analyses import ANALYSES
 from flipbench.leaderboard.run_info import RunInfo
-from flipbench.tasks.attention import Findings
+from flipbench.tasks.answers.questions import Key, questions
+from flipbench.tasks.answers.replies import STOPS, Reply
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.parquet import read_rows, read_table
 from flipbench.tasks.predicted import checked_values
@@ -19,17 +20,18 @@ from flipbench.tasks.records import read_record
 from flipbench.tasks.rows import Array, Rows
 
 INFO = "run.json"
-ATTENTION = "analyses/attention.parquet"
 PREDICTION_SCHEMA = pa.schema([("id", pa.string()), ("logprobs", pa.list_(pa.list_(pa.float64())))])
-ATTENTION_SCHEMA = pa.schema(
+ANSWER_SCHEMA = pa.schema(
     [
-        ("first_size", pa.int64()),
-        ("error", pa.float64()),
-        ("influence", pa.list_(pa.float64())),
-        ("attention", pa.list_(pa.list_(pa.list_(pa.float32())))),
+        ("id", pa.string()),
+        ("probe", pa.int64()),
+        ("style", pa.string()),
+        ("sample", pa.int64()),
+        ("reply", pa.string()),
+        ("value", pa.float64()),
+        ("reason", pa.string()),
     ]
 )
-_MAX_HEADS = 50_000
 
 
 def rows_file(scenario: str) -> str:
@@ -38,6 +40,10 @@ def rows_file(scenario: str) -> str:
 
 def predictions_file(scenario: str) -> str:
     return f"predictions/{scenario}.parquet"
+
+
+def answers_file(scenario: str) -> str:
+    return f"answers/{scenario}.parquet"
 
 
 class Run:
@@ -73,31 +79,32 @@ class Run:
             row_id: logprobs[end - size : end] for row_id, size, end in zip(ids, sizes, accumulate(sizes), strict=True)
         }
 
-    def attention(self) -> Findings | None:
-        path = self.folder / ATTENTION
-        if not path.exists():
-            return None
-        columns = read_table(path, ATTENTION_SCHEMA).to_pydict()
-        try:
-            arrays = [np.array(columns[field.name], dtype=float) for field in fields(Findings)]
-            found = Findings(*arrays)
-            sound = (
-                all(np.isfinite(array).all() for array in arrays)
-                and found.attention.ndim == 4
-                and found.attention.shape[:2] == found.influence.shape == (len(found.error), 2)
-                and 0 < found.attention[0, 0].size <= _MAX_HEADS
-            )
-        except (ValueError, TypeError):
-            sound = False
-        if not sound:
-            raise FlipbenchError(f"{path}: not what `flipbench inspect` writes")
-        return found
+    def replies(self, scenario: str) -> dict[Key, Reply]:
+        """The stored values are for other readers. We read the text again, so a better reader needs no new run."""
+        path, answering = self.folder / answers_file(scenario), self.info.answering
+        if answering is None or not path.exists():
+            return {}
+        waiting = {q.key for row in self.rows(scenario) for q in questions(row, answering.style, answering.samples)}
+        replies, table = {}, read_table(path, ANSWER_SCHEMA).drop_columns("value")
+        for *place, text, reason in zip(*table.to_pydict().values(), strict=True):
+            key = Key(*place)
+            if key not in waiting or text is None:
+                raise FlipbenchError(f"{path}: the reply to {key.id!r} is repeated, null, or answers no question")
+            waiting.remove(key)
+            replies[key] = Reply(text, reason if reason in STOPS else None)
+        return replies
+
+    def analyses(self) -> dict[str, Any]:
+        """The findings of each analysis that is there."""
+        return {name: a.read(self.folder) for name, a in ANALYSES.items() if (self.folder / a.file).exists()}
 
     @property
     def files(self) -> list[str]:
         """Every file that belongs to the run and is there."""
-        named = [file(name) for name in self.info.scenarios for file in (rows_file, predictions_file)]
-        return sorted(name for name in [INFO, ATTENTION, *named] if (self.folder / name).exists())
+        results_file = answers_file if self.info.answering else predictions_file
+        named = [file(name) for name in self.info.scenarios for file in (rows_file, results_file)]
+        named += [analysis.file for analysis in ANALYSES.values()]
+        return sorted(name for name in [INFO, *named] if (self.folder / name).exists())
 
     @cached_property
     def digest(self) -> str:

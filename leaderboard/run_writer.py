@@ -7,17 +7,20 @@ from pathlib import Path
 import pyarrow as pa
 from filelock import FileLock, Timeout
 
+from flipbench.leaderboard.analyses import ANALYSES
 from flipbench.leaderboard.run_folder import (
-    ATTENTION,
-    ATTENTION_SCHEMA,
+    ANSWER_SCHEMA,
     INFO,
     PREDICTION_SCHEMA,
     Run,
+    answers_file,
     predictions_file,
     rows_file,
 )
 from flipbench.leaderboard.run_info import RunInfo
-from flipbench.tasks.attention import Findings
+from flipbench.tasks.answers.questions import Key
+from flipbench.tasks.answers.reading import Reading
+from flipbench.tasks.answers.replies import Reply
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.files import PARTIAL, write_atomically
 from flipbench.tasks.parquet import rows_table, table_bytes
@@ -63,9 +66,13 @@ class RunWriter:
         table = pa.table([ids, [logprobs[row_id].tolist() for row_id in ids]], schema=PREDICTION_SCHEMA)
         write_atomically(self.folder / predictions_file(scenario), table_bytes(table))
 
-    def save_attention(self, found: Findings) -> None:
-        table = pa.table({name: array.tolist() for name, array in vars(found).items()}, schema=ATTENTION_SCHEMA)
-        write_atomically(self.folder / ATTENTION, table_bytes(table))
+    def save_replies(self, scenario: str, replies: Mapping[Key, tuple[Reply, Reading]]) -> None:
+        records = [(*key, reply.text, *reading) for key, (reply, reading) in sorted(replies.items())]
+        table = pa.table(list(zip(*records, strict=True)), schema=ANSWER_SCHEMA)
+        write_atomically(self.folder / answers_file(scenario), table_bytes(table))
+
+    def save_analysis(self, name: str, found: object) -> None:
+        write_atomically(self.folder / ANALYSES[name].file, table_bytes(ANALYSES[name].table(found)))
 
 
 @contextmanager

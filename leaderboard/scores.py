@@ -1,25 +1,20 @@
-"""Everything that is derived from a run's predictions."""
+"""The records of a run's scores."""
 
 from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
+from pydantic import Field
 
-from flipbench.leaderboard.run_folder import Run
 from flipbench.leaderboard.run_info import RunInfo
-from flipbench.tasks import attention
 from flipbench.tasks.bootstrap import Bootstrap, clusters_of
-from flipbench.tasks.collapse import MAX_COLLAPSED, collapsed_sequences
+from flipbench.tasks.collapse import MAX_COLLAPSED
 from flipbench.tasks.consistency import sequence_consistency, sequence_passes
-from flipbench.tasks.flip_tree import read_tree
 from flipbench.tasks.predicted import Predicted
 from flipbench.tasks.records import Record
-from flipbench.tasks.registry import RANKED, scenario_named
+from flipbench.tasks.registry import RANKED
 from flipbench.tasks.rows import Array
 from flipbench.tasks.summary import Metric, Plot, Summary
-
-# Unscored, but the only scenario with a prediction at every flip.
-_FLIP_BY_FLIP = "changepoint"
 
 
 class Sequences(Record):
@@ -28,8 +23,28 @@ class Sequences(Record):
     consistency: list[float]
     passed: list[bool]
 
+    @classmethod
+    def of(cls, predicted: Predicted) -> "Sequences | None":
+        """None for a scenario that has no consistency score."""
+        if predicted.rows[0].blind_error is None:
+            return None
+        return cls(
+            ids=[row.id for row in predicted.rows],
+            wordings=[row.wording for row in predicted.rows],
+            consistency=sequence_consistency(predicted).round(9).tolist(),
+            passed=sequence_passes(predicted).tolist(),
+        )
+
     def draws(self, values: list[float] | list[bool]) -> Array:
         return Bootstrap(clusters_of(np.array(self.wordings))).mean(np.array(values, dtype=float))
+
+
+class ShownReply(Record):
+    question: str
+    text: str
+    value: float | None
+    reason: str | None
+    reference: float | None
 
 
 class ScenarioScores(Record):
@@ -39,35 +54,8 @@ class ScenarioScores(Record):
     plots: list[Plot]
     sequences: Sequences | None
     # P(first outcome) in thousandths, by row id and probe, for drawing.
-    beliefs: dict[str, list[int]]
-
-    @classmethod
-    def of(cls, name: str, predicted: Predicted, total: int) -> "ScenarioScores":
-        rows, summary = predicted.rows, scenario_named(name).summarise(predicted)
-        ids, sequences, beliefs = [row.id for row in rows], None, {}
-        if rows[0].blind_error is not None:
-            sequences = Sequences(
-                ids=ids,
-                wordings=[row.wording for row in rows],
-                consistency=sequence_consistency(predicted).round(9).tolist(),
-                passed=sequence_passes(predicted).tolist(),
-            )
-        if sequences or name == _FLIP_BY_FLIP:
-            flat = iter(_thousandths(predicted.p_heads))
-            beliefs = {row.id: [next(flat) for _ in row.probes] for row in rows}
-        metrics = summary.metrics | {"outcome_mass": predicted.mean(predicted.outcome_mass)}
-        return cls(
-            done=len(rows),
-            total=total,
-            metrics=metrics,
-            plots=summary.plots,
-            sequences=sequences,
-            beliefs=beliefs,
-        )
-
-
-def _thousandths(p: Array) -> list:
-    return np.rint(1000 * p).astype(int).tolist()
+    beliefs: dict[str, list[int]] = Field(default_factory=dict)
+    replies: list[ShownReply] = Field(default_factory=list)
 
 
 def ranked_draws(scenarios: Mapping[str, ScenarioScores], field: str = "consistency") -> Array | None:
@@ -80,11 +68,14 @@ class Scores(Record):
     info: RunInfo
     digest: str
     scenarios: dict[str, ScenarioScores]
-    outcome_mass: float | None
-    collapsed: float | None
+    analyses: dict[str, Summary]
+    outcome_mass: float | None = None
+    collapsed: float | None = None
     # From `coherence`: P(heads) in thousandths, by wording, number of flips and sequence.
-    tree: list[list[list[int]]] | None
-    attention: Summary | None
+    tree: list[list[list[int]]] | None = None
+    # On the answer track: the share of replies with no answer, and how many there are for each reason.
+    missing: float | None = None
+    reasons: dict[str, int] = Field(default_factory=dict)
 
     @cached_property
     def draws(self) -> Array | None:
@@ -114,26 +105,4 @@ class Scores(Record):
 
     def metric(self, scenario: str, name: str) -> Metric:
         found = self.scenarios.get(scenario)
-        return found.metrics[name] if found else Metric(None, note="not run")
-
-
-def score_run(run: Run) -> Scores:
-    done = {name: logprobs for name in run.info.scenarios if (logprobs := run.predictions(name))}
-    predicted = {name: Predicted.of(run.rows(name), logprobs) for name, logprobs in done.items()}
-    # Rows of one probe land on a grid by chance, so the longer ranked ones decide where there are any.
-    judged = [predicted[name] for name in RANKED if name in predicted] or list(predicted.values())
-    levels = read_tree(predicted["coherence"]) if "coherence" in predicted else None
-    found = run.attention()
-
-    def mean_over_probes(values: list[Array]) -> float | None:
-        return float(np.concatenate(values).mean()) if values else None
-
-    return Scores(
-        info=run.info,
-        digest=run.digest,
-        scenarios={name: ScenarioScores.of(name, p, len(run.rows(name))) for name, p in predicted.items()},
-        outcome_mass=mean_over_probes([p.outcome_mass for p in judged]),
-        collapsed=mean_over_probes([collapsed_sequences(p)[p.rows.row_index] for p in judged]),
-        tree=[list(map(_thousandths, wording)) for wording in zip(*levels, strict=True)] if levels else None,
-        attention=attention.summarise(found) if found else None,
-    )
+        return found.metrics[name] if found and name in found.metrics else Metric(None, note="not run")

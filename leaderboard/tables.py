@@ -1,4 +1,4 @@
-"""A run's scores as JSON, as a frame, and as text for a terminal."""
+"""Scores as JSON, as a frame, and as text for a terminal."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,14 +6,16 @@ from typing import Any
 import pandas as pd
 from tabulate import tabulate
 
+from flipbench.leaderboard.board import Board
+from flipbench.leaderboard.downloads import table_frame
 from flipbench.leaderboard.ranking import OVERALL
 from flipbench.leaderboard.scores import Scores
+from flipbench.leaderboard.verdict import missing_text
 from flipbench.tasks.summary import Metric
 
 
 def _sections(scores: Scores) -> dict[str, dict[str, Metric]]:
-    analyses = {"attention": scores.attention.metrics} if scores.attention else {}
-    return {name: part.metrics for name, part in scores.scenarios.items()} | analyses
+    return {name: part.metrics for parts in (scores.scenarios, scores.analyses) for name, part in parts.items()}
 
 
 def _metrics_json(metrics: Mapping[str, Metric]) -> dict[str, Any]:
@@ -33,11 +35,14 @@ def scores_json(scores: Scores) -> dict[str, Any]:
         "precision": scores.info.precision,
         "outcome_mass": scores.outcome_mass,
         "collapsed": scores.collapsed,
+        "track": scores.info.track,
+        "missing": scores.missing,
+        "missing_reasons": scores.reasons,
         "scenarios": {
             name: _metrics_json(part.metrics) | {"sequences": part.done, "complete": part.done == part.total}
             for name, part in scores.scenarios.items()
         },
-        "analyses": {"attention": _metrics_json(scores.attention.metrics)} if scores.attention else {},
+        "analyses": {name: _metrics_json(summary.metrics) for name, summary in scores.analyses.items()},
     }
 
 
@@ -71,6 +76,17 @@ def scores_text(scores: Scores) -> str:
     text.append(f"{scores.info.title}, {scores.info.precision}")
     if scores.consistency.value is not None:
         text.append(f"Bayesian consistency: {scores.consistency.text('.1f')}")
+    if scores.missing is not None:
+        text.append(missing_text(scores))
     if scores.unranked:
         text.append(f"Not ranked: {scores.unranked}")
     return "\n".join(text)
+
+
+def frame_text(frame: pd.DataFrame) -> str:
+    return tabulate(frame.astype(object).where(frame.notna(), None).to_dict("list"), "keys", floatfmt="z.1f")
+
+
+def board_text(board: Board) -> str:
+    columns = ["rank_best", "rank_worst", "name", "kind", "consistency", "ci95_low", "ci95_high"]
+    return "The answer track:\n" * (board.track == "answer") + frame_text(table_frame(board)[columns])

@@ -5,10 +5,12 @@ import re
 from pathlib import Path
 
 from flipbench.leaderboard.run_folder import Run
-from flipbench.leaderboard.run_info import QUANTISED
+from flipbench.leaderboard.run_info import QUANTISED, on_track
 from flipbench.leaderboard.run_writer import LOCK
-from flipbench.leaderboard.scores import Scores, score_run
+from flipbench.leaderboard.scores import Scores
+from flipbench.leaderboard.scoring import score_run
 from flipbench.tasks import DEFAULT_SEED
+from flipbench.tasks.answers.questions import questions
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.prompts import prompts
 from flipbench.tasks.suite import Suite, built_suite
@@ -47,7 +49,10 @@ def _check_data(run: Run, suite: Suite) -> None:
         if asked.model_dump(exclude={"prompt"}) != expected.model_dump():
             raise FlipbenchError(f"{run.folder}: {name} is {asked.label}, and the leaderboard's is {expected.label}")
         is_chat = run.info.prompt_format == "chat"
-        if not (asked.prompt.endswith(first.prefixes[-1]) and (asked.prompt != prompts(first)[-1]) == is_chat):
+        if run.info.answering:
+            if questions(first, run.info.answering.style)[-1].text not in asked.prompt:
+                raise FlipbenchError(f"{run.folder}: the recorded {name} prompt does not hold the question")
+        elif not (asked.prompt.endswith(first.prefixes[-1]) and (asked.prompt != prompts(first)[-1]) == is_chat):
             raise FlipbenchError(f"{run.folder}: the recorded {name} prompt is not in {run.info.prompt_format} format")
 
 
@@ -57,7 +62,7 @@ def validate(folder: str | Path, suite: Suite | None = None) -> tuple[Run, Score
     run = Run(folder)
     if extra := sorted(n for n in present - {*run.files, LOCK} if not n.startswith(f"{PAGE_FOLDER}/")):
         raise FlipbenchError(f"{folder}: {extra[0]!r} is not part of a run; remove it")
-    _check_data(run, suite or built_suite(DEFAULT_SEED))
+    _check_data(run, on_track(suite or built_suite(DEFAULT_SEED), run.info.track))
     scores = score_run(run)
     if scores.unranked:
         raise FlipbenchError(f"{folder}: {scores.unranked}")
@@ -65,6 +70,12 @@ def validate(folder: str | Path, suite: Suite | None = None) -> tuple[Run, Score
         done = scores.scenarios[name].done if name in scores.scenarios else 0
         if done < asked.sequences:
             raise FlipbenchError(f"{folder}: {name} has {done} of {asked.sequences} sequences; run it again to finish")
-    if run.info.dtype.removesuffix(QUANTISED) not in ("float32", "bfloat16", "float16"):
+    # A chat API does not say.
+    if run.info.dtype.removesuffix(QUANTISED) not in [
+        "float32",
+        "bfloat16",
+        "float16",
+        *["unknown"] * bool(run.info.answering),
+    ]:
         raise FlipbenchError(f"{folder}: its precision is {run.info.dtype!r}; state the real one with --dtype")
     return run, scores

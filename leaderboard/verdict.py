@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from flipbench.leaderboard.board import Board, Entry
 from flipbench.leaderboard.ranking import OVERALL, paired_difference
 from flipbench.leaderboard.scores import Scores
+from flipbench.tasks.answers.replies import CUT_OFF
 from flipbench.tasks.registry import RANKED
 from flipbench.tasks.summary import Metric
 
@@ -51,7 +52,17 @@ def lead(board: Board) -> str:
     return text
 
 
+def missing_text(scores: Scores) -> str:
+    if not scores.missing:
+        return "Every reply gave an answer."
+    reasons = ", ".join(f"{count} {reason}" for reason, count in scores.reasons.items())
+    remedy = " A run with a higher --max-tokens would cut off fewer." * (CUT_OFF in scores.reasons)
+    return f"{scores.missing:.1%} of its answers are missing ({reasons}), and take the worst possible error.{remedy}"
+
+
 def _causes(scores: Scores) -> Iterator[str]:
+    if scores.missing is not None:
+        yield missing_text(scores)
     prior, gamma = scores.metric("prior", "p_heads"), scores.metric("changepoint", "gamma")
     if lean := side_of(prior, 0.5):
         yield f"Before any evidence it favours {'heads' if lean > 0 else 'tails'}, giving heads {prior.value:.0%}."

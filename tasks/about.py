@@ -15,6 +15,8 @@ LIMITS = (
     "scores above that point to real Bayes.",
     "Predictions are next-token probabilities, normalised over the outcomes. Where the outcome mass is low, the "
     "model was mostly about to write something else.",
+    "On the answer track a score also counts failures to reply in the form asked for. Read it beside the share of "
+    "missing answers.",
     "The intervals cover the choice of wordings and flips. They say nothing about other languages, other kinds "
     "of evidence or other prompt formats.",
     "Precision decides results: in 16 bits some models' probabilities collapse onto a few values. Use float32.",

@@ -24,6 +24,8 @@ def _frequency(rows: Rows) -> Array:
 
 
 def _setup_only(rows: Rows) -> Array:
+    if "opening_p_heads" in rows.params[0]:  # The answer track keeps one probe of each row.
+        return rows.param("opening_p_heads")
     return rows.reference[rows.n_flips == 0, HEADS][rows.row_index]
 
 

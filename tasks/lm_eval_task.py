@@ -1,6 +1,6 @@
 """The lm-eval task class behind every ``flipbench_*`` task."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import datasets
@@ -17,7 +17,7 @@ from flipbench.tasks.prompts import requests
 from flipbench.tasks.registry import SCENARIOS, select
 from flipbench.tasks.rows import Row, Rows
 from flipbench.tasks.suite import Suite, load_suite
-from flipbench.tasks.summary import Metric
+from flipbench.tasks.summary import Summary
 from flipbench.tasks.task_configs import CUSTOM, TASK_PREFIX
 
 Doc = dict[str, Any]
@@ -61,8 +61,8 @@ class FlipbenchTask(ConfigurableTask):
     def __init__(self, config: dict[str, Any]) -> None:
         metadata = dict(config["metadata"])
         seed = metadata.get("flipbench_seed")
-        suite = load_suite(metadata.get("flipbench_dataset"), None if seed is None else str(seed))
-        name = config["task"].removeprefix(TASK_PREFIX)
+        suite = self._asked(load_suite(metadata.get("flipbench_dataset"), None if seed is None else str(seed)))
+        name = config["task"].rpartition("_")[2]
         wanted = _custom_name(suite, metadata.get("flipbench_scenario")) if name == CUSTOM else name
         (self._name,) = select([wanted], suite.versions)
         self._rows = suite.rows(self._name)
@@ -74,16 +74,19 @@ class FlipbenchTask(ConfigurableTask):
         }
         metadata["version"] = suite.versions[self._name]
         super().__init__(config={k: v for k, v in config.items() if k != "class"} | {"metadata": metadata})
-        if self.config.process_results is keep_sequence:
-            self._aggregation_list = {metric: self._aggregator(metric) for metric in SCENARIOS[self._name].metrics}
+        if self._name in SCENARIOS and not SCENARIOS[self._name].ranked:
+            self._aggregation_list = {metric: partial(self._aggregate, metric) for metric in self._metric_fn_list}
 
-    def _aggregator(self, metric: str) -> Callable[[list[Doc]], float]:
-        def aggregate(predictions: list[Doc]) -> float:
-            predicted = Predicted.of(self._rows, {p["id"]: np.array(p["logprobs"]) for p in predictions})
-            found: Metric = SCENARIOS[self._name].summarise(predicted).metrics[metric]
-            return np.nan if found.value is None else found.value
+    def _asked(self, suite: Suite) -> Suite:
+        return suite
 
-        return aggregate
+    def _summary(self, kept: list[Doc]) -> Summary:
+        predicted = Predicted.of(self._rows, {one["id"]: np.array(one["logprobs"]) for one in kept})
+        return SCENARIOS[self._name].summarise(predicted)
+
+    def _aggregate(self, metric: str, kept: list[Doc]) -> float:
+        value = self._summary(kept).metrics[metric].value
+        return np.nan if value is None else value
 
     def download(self, *args: Any, **kwargs: Any) -> None:
         self.dataset = datasets.DatasetDict(test=datasets.Dataset(rows_table(self._rows)))

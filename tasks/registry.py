@@ -41,7 +41,7 @@ def scenario_named(name: str) -> Scenario:
         metrics=consistency.METRICS,
         build=lambda seed: [],
         summarise=consistency.summarise,
-        in_words=InWords("chance"),
+        in_words=InWords("chance", "the next outcome, which nobody has seen yet"),
     )
 
 

@@ -9,9 +9,10 @@ function seriesDatasets(plot, series, number) {
   const points = (values) => values.map((y, n) => ({ x: plot.x[n], y }));
   const main = { label: series.name, data: points(series.y), borderColor: ink, backgroundColor: ink, order: 1 };
   if (plot.kind === "bars") return [{ ...main, backgroundColor: ink + (series.is_reference ? "66" : "bb"), interval: series }];
-  if (plot.kind === "scatter" || series.is_points) return [{ ...main, showLine: false, pointRadius: 2.5 }];
+  if ((plot.kind === "scatter" && !series.is_reference) || series.is_points) return [{ ...main, showLine: false, pointRadius: 2.5 }];
   const line = {
     ...main,
+    showLine: true,
     borderWidth: 2,
     spanGaps: true,
     borderDash: series.is_reference ? DASHES[number % 2] : [],

@@ -12,3 +12,8 @@ STYLES: dict[Style, str] = {
     "code": "First write the problem as a short Python program. Nobody will run it, so work out its result yourself. "
     'Then end with a line that has "Answer:" followed by {form}.',
 }
+
+
+def default_max_tokens(style: Style, may_think: bool) -> int:
+    """A model that thinks first needs the room in any style, and any server's model may be one."""
+    return 4096 if may_think else 256 if style == DIRECT else 1024

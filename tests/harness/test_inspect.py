@@ -1,13 +1,17 @@
 import json
 import shutil
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import scipy.stats
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from flipbench.harness.inspection import last_attention
+from flipbench.harness.analyses.attention import last_attention
+from flipbench.harness.analyses.reasoning import replay
 from flipbench.leaderboard.run_folder import Run
-from flipbench.tasks import attention
+from flipbench.tasks import attention, reasoning
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.prompts import prompts
 from tests.harness.tiny_models import tiny, tiny_t5
@@ -43,7 +47,7 @@ def test_a_model_without_attention_says_so():
 def test_inspect_stores_what_plain_passes_give(tiny_model, tiny_run, cli, tmp_path):
     run = shutil.copytree(tiny_run, tmp_path / "run")
     assert "r_influence_second" in cli("inspect", tiny_model, "--sequences", 12, "--out", run).out
-    found, joined = Run(run).attention(), attention.build("flipbench", 1)[0]
+    found, joined = Run(run).analyses()["attention"], attention.build("flipbench", 1)[0]
     model = AutoModelForCausalLM.from_pretrained(tiny_model, dtype=torch.float32, attn_implementation="eager")
     tokenizer = AutoTokenizer.from_pretrained(tiny_model)
     faces = tokenizer.encode(" heads tails", add_special_tokens=False)
@@ -59,3 +63,42 @@ def test_inspect_stores_what_plain_passes_give(tiny_model, tiny_run, cli, tmp_pa
     assert "r_error" in json.loads(cli("score", run, "--json").out)["analyses"]["attention"]["ci95"]
     assert Run(run).info == Run(tiny_run).info
     assert "heatmap" in (run / "site/models/tiny-llama.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["gpt2", "gpt_neox", "llama", "opt", "phi3", "gemma3", "bloom", "t5"])
+def test_a_replay_gives_each_tokens_entropy_and_each_layers_active_share(name):
+    model, reply = tiny_t5() if name == "t5" else tiny(name), [5, 9, 4]
+    entropy, shares = replay(SimpleNamespace(model=model, mixed_precision_dtype=None), TOKENS, reply)
+    if name == "t5":
+        logits = model(torch.tensor([TOKENS]), decoder_input_ids=torch.tensor([[0, 5, 9]])).logits
+    else:
+        logits = model(torch.tensor([[*TOKENS, 5, 9]])).logits
+    assert entropy[-1] == pytest.approx(scipy.stats.entropy(logits[0, -1].softmax(-1).detach(), base=2), abs=1e-4)
+    assert shares.shape == (2,)
+    assert ((shares > 0.2) & (shares < 0.8)).all()
+
+
+def test_the_active_share_counts_only_the_neurons_that_fire_for_the_reply():
+    model = tiny("gpt2")
+    for block, firing in zip(model.transformer.h, (32, 96), strict=True):
+        block.mlp.c_fc.weight.data.zero_()
+        block.mlp.c_fc.bias.data = torch.where(torch.arange(128) < firing, 1.0, -1.0)
+    assert replay(SimpleNamespace(model=model, mixed_precision_dtype=None), TOKENS, [5, 9])[1].tolist() == [0.25, 0.75]
+
+
+def test_a_reply_is_like_the_template_whether_or_not_it_is_right():
+    row = reasoning.build("flipbench", 1)[1][0]
+    worked = reasoning.worked(row, "steps")
+    assert reasoning.answer_in(worked)[1] == "heads" == row.outcomes[row.reference[0].index(1)]
+    assert reasoning.similarity(worked.replace("heads", "tails"), row, "steps") == 1
+    assert reasoning.similarity("The answer is heads.", row, "steps") < 0.4
+
+
+def test_a_real_model_follows_the_examples_in_both_styles(cli):
+    done = cli("inspect", "EleutherAI/pythia-70m-deduped", "--analyses", "reasoning", "--sequences", 10, "--out", "run")
+    found, metrics = Run("run").analyses()["reasoning"], json.loads(cli("score", "run", "--json").out)["analyses"]
+    assert (done.code, list(metrics), found.active_share.shape) == (0, ["reasoning"], (10, 2, 6))
+    assert all(len(direct) < len(steps) for direct, steps in found.replies)
+    assert metrics["reasoning"]["similarity_direct"] > 0.8
+    assert 0 < metrics["reasoning"]["entropy_bits_direct"] < 3
+    assert "What reasoning changes" in next(Path("run/site/models").iterdir()).read_text()

@@ -40,7 +40,7 @@ def site(tmp_path_factory):
     write_run(folder / "runs/partial", "org/partial", limit=3)
     random = np.random.default_rng(0).random
     with writing(small) as writer:
-        writer.save_attention(Findings(np.arange(20), random(20), random((20, 2)), random((20, 2, 3, 4))))
+        writer.save_analysis("attention", Findings(np.arange(20), random(20), random((20, 2)), random((20, 2, 3, 4))))
     api.leaderboard(folder / "runs", out=folder / "site")
     return folder / "site"
 

@@ -9,7 +9,7 @@ from huggingface_hub import parse_eval_result_entries
 from flipbench.harness import api
 from flipbench.leaderboard import published
 from flipbench.leaderboard.run_folder import Run
-from flipbench.leaderboard.scores import score_run
+from flipbench.leaderboard.scoring import score_run
 from tests.simulated import write_run
 
 RESULTS = Path(__file__).parents[2] / "leaderboard/results"

@@ -1,0 +1,1 @@
+"""What ``flipbench inspect`` measures inside a local model."""

@@ -1,0 +1,97 @@
+"""Has a model answer after direct and after step-by-step examples, and measures it as it writes."""
+
+import re
+from collections import defaultdict
+from contextlib import ExitStack
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+from transformers.activations import ACT2CLS
+
+from flipbench.harness.answers import local
+from flipbench.harness.answers.orders import Order
+from flipbench.harness.backends import Backend
+from flipbench.harness.options import PROGRESS_FORMAT
+from flipbench.tasks import reasoning
+from flipbench.tasks.rows import COIN, Array, Row
+
+# A worked reply about eight people takes about 110.
+_MAX_TOKENS = 200
+_ACTIVATIONS = tuple(kind[0] if isinstance(kind, tuple) else kind for kind in ACT2CLS.values())
+_FEED_FORWARD = re.compile(r"\.(\d+)\.(.*(mlp|feed_forward|ffn|DenseReluDense).*|activation_fn)$")
+
+
+def _activations(model: Any) -> list[tuple[int, Any]]:
+    """Each feed-forward activation that writes the reply, with its layer. An expert sees only some tokens."""
+    return [
+        (int(found[1]), module)
+        for name, module in model.named_modules()
+        if isinstance(module, (*_ACTIVATIONS, torch.nn.GELU)) or "Gelu" in type(module).__name__
+        if (found := _FEED_FORWARD.search(name)) and not re.search("expert|encoder", name)
+    ]
+
+
+def replay(lm: Any, prompt: tuple[int, ...], reply: list[int]) -> tuple[Array, Array]:
+    """The entropy in bits of each of the reply's tokens, and by layer the share of neurons active in writing them."""
+    model, shares = lm.model, defaultdict(list)
+
+    def count(layer: int, _: Any, __: Any, output: Tensor) -> None:
+        shares[layer].append(float((output[..., -len(reply) :, :] > 0).float().mean()))
+
+    def as_batch(tokens: list[int]) -> Tensor:
+        return torch.tensor([tokens], device=model.device)
+
+    with local.running(lm), ExitStack() as hooks:
+        for layer, module in _activations(model):
+            hooks.enter_context(module.register_forward_hook(partial(count, layer)))
+        if model.config.is_encoder_decoder:
+            written = as_batch([model.config.decoder_start_token_id, *reply[:-1]])
+            logits = model(as_batch(list(prompt)), decoder_input_ids=written).logits
+        else:
+            logits = model(as_batch([*prompt, *reply[:-1]]), logits_to_keep=len(reply), use_cache=False).logits
+        entropy = torch.special.entr(logits[0, -len(reply) :].float().softmax(dim=-1)).sum(dim=-1) / np.log(2)
+    return entropy.cpu().numpy(), np.array([np.mean(shares[layer]) for layer in sorted(shares)])
+
+
+def _measured(lm: Any, row: Row, style: str, prompt: tuple[int, ...], tokens: list[int]) -> dict[str, Any]:
+    text = lm.tokenizer.decode(tokens)
+    entropy, shares = replay(lm, prompt, tokens) if tokens else (np.array([]), np.array([]))
+    answer, at_answer = reasoning.answer_in(text), np.nan
+    if answer:
+        at_answer = next(
+            e for n, e in enumerate(entropy) if len(lm.tokenizer.decode(tokens[: n + 1])) > answer.start(1)
+        )
+    return {
+        "replies": text,
+        "similarity": reasoning.similarity(text, row, style),
+        "entropy_bits": at_answer,
+        "active_share": shares,
+        "accuracy": (row.reference or [])[0][COIN.index(answer[1].lower())] if answer else 0.0,
+    }
+
+
+def measure(backend: Backend, seed: str, count: int, progress: bool) -> reasoning.Findings:
+    lm, (examples, rows) = backend.lm, reasoning.build(seed, count)
+    asked, ends = list(product(rows, reasoning.STYLES)), local.end_tokens(lm)
+    if backend.chat_template is None:  # It would go on to write the next question.
+        pieces = lm.tokenizer.batch_decode([[token] for token in range(len(lm.tokenizer))])
+        ends |= {token for token, piece in enumerate(pieces) if "\n" in piece}
+    prompts = [reasoning.prompt(examples, row, style, backend.chat_template) for row, style in asked]
+    jobs, found = local.jobs_for(lm, [Order(prompt, _MAX_TOKENS, 0, 0) for prompt in prompts]), dict[int, Any]()
+    with (
+        backend.explained("cannot follow this model's replies"),
+        tqdm(total=len(jobs), desc="Reasoning", bar_format=PROGRESS_FORMAT, disable=not progress) as bar,
+    ):
+        for done in local.written_by(lm, jobs, ends):
+            found |= {n: _measured(lm, *asked[n], jobs[n].prompt, reply.tokens) for n, reply in done.items()}
+            bar.update(len(done))
+    layers = max(1, *(len(one["active_share"]) for one in found.values()))
+    for one in found.values():
+        one["active_share"] = one["active_share"] if len(one["active_share"]) == layers else np.full(layers, np.nan)
+    by_name = {name: [[found[n][name], found[n + 1][name]] for n in range(0, len(jobs), 2)] for name in found[0]}
+    return reasoning.Findings(by_name.pop("replies"), **{name: np.array(v) for name, v in by_name.items()})

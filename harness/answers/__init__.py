@@ -1,0 +1,1 @@
+"""Puts the answer track's questions to local models and to chat servers."""

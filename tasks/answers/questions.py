@@ -1,0 +1,124 @@
+"""From rows to the questions that the answer track asks."""
+
+import json
+import zlib
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from flipbench.tasks.answers.styles import STYLES, Style
+from flipbench.tasks.consistency import with_blind_error
+from flipbench.tasks.draws import Draws
+from flipbench.tasks.errors import FlipbenchError
+from flipbench.tasks.prompts import ChatTemplate
+from flipbench.tasks.registry import RANKED, scenario_named
+from flipbench.tasks.rows import HEADS, Row, Rows
+from flipbench.tasks.scenario import InWords
+from flipbench.tasks.suite import Suite
+
+# Fourteen for each of the twelve positions.
+RANKED_SEQUENCES = 168
+_ASKS = {
+    "chance": ("What is the chance that it is {first}?", "that chance, as a number from 0 to 1"),
+    "face": ("Which side is that?", "the word {faces}"),
+    "samples": ("Make that flip yourself, at random, with the odds that you think it has.", "the word {faces}"),
+}
+
+
+class Key(NamedTuple):
+    """``probe`` is the number of observations before the question."""
+
+    id: str
+    probe: int
+    style: Style
+    sample: int
+
+
+@dataclass(frozen=True)
+class Question:
+    scenario: str
+    key: Key
+    text: str
+
+    @property
+    def is_sampled(self) -> bool:
+        return in_words(self.scenario).asks == "samples"
+
+    @property
+    def seed(self) -> int:
+        """Its own, since a server that honours seeds would otherwise give every sample the same flip."""
+        return zlib.crc32(json.dumps(self.key).encode()) >> 1
+
+    def prompt(self, chat_template: ChatTemplate | None) -> Any:
+        """What is sent: text or, for a chat server, lm-eval's wrapper around the one message."""
+        if chat_template is None:
+            return f"{self.text}\n\n"
+        return chat_template([{"role": "user", "content": self.text}], add_generation_prompt=True)
+
+
+def in_words(scenario: str) -> InWords:
+    found = scenario_named(scenario).in_words
+    if found is None:
+        raise FlipbenchError(f"{scenario} needs log-probabilities, so it is not on the answer track")
+    return found
+
+
+def _one_probe(row: Row, index: int, seed: str) -> Row:
+    """Each block of rows takes every position once, so the first N stay a balanced sample."""
+    block, place = divmod(index, len(row.probes))
+    n = Draws(seed, f"{row.scenario}-probes-{block}").shuffled(range(len(row.probes)))[place]
+    reference = row.reference or []
+    opening = {"opening_p_heads": reference[0][HEADS]} if row.scenario in RANKED else {}
+    return replace(
+        row,
+        prefixes=[row.prefixes[n]],
+        flips=row.flips[: row.probes[n]],
+        probes=[row.probes[n]],
+        reference=[reference[n]],
+        params=json.dumps(json.loads(row.params) | opening, sort_keys=True, ensure_ascii=False),
+    )
+
+
+def _asked_rows(suite: Suite, name: str) -> Rows:
+    rows = suite.rows(name)
+    if in_words(name).asks != "chance":
+        return rows
+    if len(rows[0].outcomes) != 2:
+        raise FlipbenchError(f"{name} has {len(rows[0].outcomes)} outcomes; the answer track asks about two")
+    kept = list(rows)[: RANKED_SEQUENCES if name in RANKED else None]
+    asked = [_one_probe(row, index, suite.seed) for index, row in enumerate(kept)]
+    if rows[0].blind_error is not None:
+        asked = with_blind_error(asked)
+        if (asked[0].blind_error or 0) < 1e-6:
+            raise FlipbenchError(f"{name}: the right answer to each of its questions is one half; add sequences")
+    return Rows(asked)
+
+
+def answer_suite(suite: Suite) -> Suite:
+    """The scenarios that can be asked in words, each with only the rows and probes that are asked."""
+    versions = {name: version for name, version in suite.versions.items() if scenario_named(name).in_words}
+    return Suite(suite.seed, versions, lru_cache(None)(lambda name: _asked_rows(suite, name)))
+
+
+def styles_of(scenario: str, style: Style) -> list[Style]:
+    return list(STYLES) if in_words(scenario).asks == "face" else [style]
+
+
+def questions(row: Row, style: Style, samples: int = 1) -> list[Question]:
+    """Style by style, then probe by probe, then sample by sample."""
+    words, asked = in_words(row.scenario), []
+    for own in styles_of(row.scenario, style):
+        for n, (probe, prefix) in enumerate(zip(row.probes, row.prefixes, strict=True)):
+            # Half name each face first, whatever the right answer is.
+            faces = row.outcomes[:: 1 if (row.wording // 2 + n) % 2 == 0 else -1]
+            ask, form = (t.format(first=row.outcomes[HEADS], faces=" or ".join(faces)) for t in _ASKS[words.asks])
+            parts = [
+                row.setup,
+                f"{prefix} ___",
+                f"The blank is {words.blank}. {ask}",
+                STYLES[own].format(form=form),
+            ]
+            text = "\n\n".join(filter(None, parts))
+            count = samples if words.asks == "samples" else 1
+            asked += [Question(row.scenario, Key(row.id, probe, own, s), text) for s in range(count)]
+    return asked

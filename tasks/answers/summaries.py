@@ -1,0 +1,48 @@
+"""What a scenario reports on the answer track."""
+
+import numpy as np
+
+from flipbench.tasks.answers.answered import Answered
+from flipbench.tasks.answers.questions import in_words
+from flipbench.tasks.predicted import Predicted
+from flipbench.tasks.registry import scenario_named
+from flipbench.tasks.rows import HEADS
+from flipbench.tasks.summary import Plot, Series, Summary
+
+_MAX_POINTS = 500
+
+
+def metrics_in_words(scenario: str) -> dict[str, str]:
+    own = in_words(scenario).metrics or scenario_named(scenario).metrics
+    return {**own, "missing": "share of replies with no readable answer; each takes the worst possible error"}
+
+
+def _beside_the_bayesian(predicted: Predicted) -> Plot:
+    given, first = ~predicted.missing, predicted.rows[0].outcomes[HEADS]
+    stated, ideal = predicted.p_heads[given], predicted.rows.reference[given, HEADS]
+    reading = f"{given.sum()} of {len(given)} replies gave a chance."
+    if given.any():
+        values, counts = np.unique(stated.round(2), return_counts=True)
+        reading += f" The commonest, {counts.max()} times, was {values[counts.argmax()]:g}."
+    return Plot(
+        "scatter",
+        "Its answers beside the Bayesian's",
+        f"{reading} A Bayesian's lie on the diagonal.",
+        f"The Bayesian's chance of {first}",
+        "The chance that it stated",
+        [0.0, 1.0, *ideal[:_MAX_POINTS].round(3).tolist()],
+        [
+            Series.of("Answer", [np.nan, np.nan, *stated[:_MAX_POINTS]]),
+            Series.of("Bayesian", [0, 1], is_reference=True),
+        ],
+    )
+
+
+def summarise(answered: Answered) -> Summary:
+    name = answered.rows[0].scenario
+    own = in_words(name).summarise
+    # Only to resample its wordings: sampled scenarios have no one answer for a probe.
+    wordings = Predicted.from_p_heads(answered.rows, answered.missing)
+    summary = own(answered) if own else scenario_named(name).summarise(answered.predicted())
+    scatter = [] if own else [_beside_the_bayesian(answered.predicted())]
+    return Summary(summary.metrics | {"missing": wordings.mean(answered.missing)}, scatter + summary.plots)

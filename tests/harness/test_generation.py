@@ -1,0 +1,69 @@
+"""Batched replies against transformers' own generation, one prompt at a time."""
+
+import random
+
+import pytest
+import torch
+
+from flipbench.harness.engine import generation, memory
+from flipbench.harness.engine.generation import Job, Written
+from tests.harness.tiny_models import ARCHITECTURES, VOCABULARY, tiny, tiny_t5
+
+ENDS = {2, 7, 11}
+
+
+def some_jobs(count=6):
+    draws = random.Random(0)
+    prompts = [tuple(draws.choices(range(12, VOCABULARY), k=draws.randint(4, 14))) for _ in range(count)]
+    return [Job(prompt, draws.choice([5, 21])) for prompt in prompts + prompts[:2]]
+
+
+def alone(model, job):
+    ids = torch.tensor([job.prompt])
+    output = model.generate(ids, max_new_tokens=job.max_tokens, do_sample=False, eos_token_id=list(ENDS))[0].tolist()
+    tokens = output[1 if model.config.is_encoder_decoder else len(job.prompt) :]
+    return Written(tokens[:-1], False) if tokens[-1] in ENDS else Written(tokens, True)
+
+
+def together(model, jobs):
+    done = {n: reply for step in generation.write(model, jobs, ENDS) for n, reply in step.items()}
+    return [done[n] for n in range(len(jobs))]
+
+
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "t5"])
+def test_replies_in_a_batch_are_those_written_alone(name):
+    model, jobs = tiny_t5() if name == "t5" else tiny(name), some_jobs()
+    assert together(model, jobs) == [alone(model, job) for job in jobs]
+
+
+def test_a_checkpoints_own_penalties_are_set_aside_and_put_back():
+    model, jobs = tiny("llama"), some_jobs()
+    expected = together(model, jobs)
+    assert {reply.is_cut_off for reply in expected} == {True, False}
+    model.generation_config.update(repetition_penalty=3.0, do_sample=True, suppress_tokens=list(range(20, 40)))
+    assert together(model, jobs) == expected
+    assert model.generation_config.repetition_penalty == 3
+
+
+def test_samples_follow_the_models_odds_whatever_their_batch():
+    model = tiny("llama", initializer_range=0.4)
+    jobs = [Job((20, 21, 22), 1, 1.0, seed) for seed in range(2000)]
+    drawn = together(model, jobs)
+    odds = model(torch.tensor([jobs[0].prompt])).logits[0, -1].softmax(dim=-1)
+    odds[list(ENDS)] = 0
+    counts = torch.tensor([reply.tokens[0] for reply in drawn if reply.tokens]).bincount(minlength=VOCABULARY)
+    assert (counts / len(jobs) - odds).abs().max() < 0.03
+    assert together(model, jobs[5:8]) == drawn[5:8]
+
+
+def test_out_of_memory_halves_the_batch(monkeypatch):
+    model, jobs = tiny("llama"), some_jobs()
+    expected = together(model, jobs)
+
+    def refuse_many(_, inputs):
+        if len(inputs[0]) > 2:
+            raise torch.OutOfMemoryError("out of memory")
+
+    monkeypatch.setattr(memory, "reply_batch", lambda *_: 8)
+    model.get_input_embeddings().register_forward_pre_hook(refuse_many)
+    assert together(model, jobs) == expected
