@@ -4,7 +4,9 @@ import csv
 import io
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from flipbench.data_cards.user_input import check_prompt_size, read_text, scored_rows, suite_of
@@ -57,7 +59,7 @@ def _parse_flips(text: str, place: str) -> list[int]:
     return flips
 
 
-def _csv_entries(text: str, path: Path) -> list[_Entry]:
+def _csv_entries(text: str, path: Path) -> Iterator[_Entry]:
     """The header is the first line with a column of flips; lines above it are titles."""
     lines = text.split("\n")
     candidates = [
@@ -73,7 +75,8 @@ def _csv_entries(text: str, path: Path) -> list[_Entry]:
         if set(names) & set(FLIP_COLUMNS)
     ]
     if not candidates:
-        return [_Entry(n, {"flips": line}) for n, line in enumerate(lines, 1) if _SEPARATORS.sub("", line)]
+        yield from (_Entry(n, {"flips": line}) for n, line in enumerate(lines, 1) if _SEPARATORS.sub("", line))
+        return
     # A title may be the word "Flips" too; then the header is the last such line.
     last = max(candidate[0] for candidate in candidates)
     start, _, delimiter, names = min(candidate for candidate in candidates if candidate[0] == last)
@@ -92,7 +95,6 @@ def _csv_entries(text: str, path: Path) -> list[_Entry]:
     reader = csv.reader(
         io.StringIO("\n".join(lines[start + 1 :])), delimiter=delimiter, skipinitialspace=True, strict=True
     )
-    entries = []
     try:
         for cells in reader:
             line, extra = start + 1 + reader.line_num, " ".join(cells[len(names) :]).strip()
@@ -102,16 +104,14 @@ def _csv_entries(text: str, path: Path) -> list[_Entry]:
                 )
             if "".join(cells).strip():
                 named = dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
-                entries.append(_Entry(line, named | {names[-1]: f"{named[names[-1]]} {extra}"}))
+                yield _Entry(line, named | {names[-1]: f"{named[names[-1]]} {extra}"})
     except csv.Error as error:
         raise FlipbenchError(
             f"{path}, line {start + 1 + reader.line_num}: {error}; check its quotes and length"
         ) from None
-    return entries
 
 
-def _jsonl_entries(text: str, path: Path) -> list[_Entry]:
-    entries = []
+def _jsonl_entries(text: str, path: Path) -> Iterator[_Entry]:
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
@@ -128,8 +128,7 @@ def _jsonl_entries(text: str, path: Path) -> list[_Entry]:
             raise FlipbenchError(
                 f"{path}, line {number}: a list must hold single flips; put each sequence on its own line"
             )
-        entries.append(_Entry(number, cells))
-    return entries
+        yield _Entry(number, cells)
 
 
 def _grouped(entries: list[_Entry], path: Path) -> list[tuple[int, list[int]]]:
@@ -164,14 +163,23 @@ def _probes(length: int) -> list[int]:
     return sorted({round(step * length / (MAX_PROBES - 1)) for step in range(MAX_PROBES)})
 
 
-def flips_suite(path: Path, seed: str) -> Suite:
-    read = _jsonl_entries if path.suffix.lower() in (".jsonl", ".ndjson") else _csv_entries
-    sequences = _grouped(read(read_text(path), path), path)
+def _within_limits(sequences: list[tuple[int, list[int]]], path: Path) -> list[tuple[int, list[int]]]:
     if len(sequences) > MAX_SEQUENCES:
-        raise FlipbenchError(f"{path}: has {len(sequences)} sequences, and the limit is {MAX_SEQUENCES}")
+        raise FlipbenchError(f"{path}: has more sequences than the limit of {MAX_SEQUENCES}; split it")
     for line, flips in sequences:
         if len(flips) > MAX_FLIPS:
-            raise FlipbenchError(f"{path}, line {line}: has {len(flips)} flips, and the limit is {MAX_FLIPS}; split it")
+            raise FlipbenchError(f"{path}, line {line}: has more flips than the limit of {MAX_FLIPS}; split it")
+    return sequences
+
+
+def flips_suite(path: Path, seed: str) -> Suite:
+    read = _jsonl_entries if path.suffix.lower() in (".jsonl", ".ndjson") else _csv_entries
+    entries = read(read_text(path), path)
+    # Its start is enough to refuse most files that are too long.
+    start = list(islice(entries, MAX_SEQUENCES + 1))
+    sequences = _within_limits(_grouped(start, path), path)
+    if rest := list(entries):
+        sequences = _within_limits(_grouped(start + rest, path), path)
     check_prompt_size(
         sum(min(len(flips) + 1, MAX_PROBES) * (250 + 5 * len(flips)) for _, flips in sequences), str(path)
     )

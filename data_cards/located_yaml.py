@@ -46,6 +46,10 @@ class LocatedYaml:
             )
             raise FlipbenchError(f"{path}, line {mark.line + 1 if mark else 1}: {problem}{hint}") from None
 
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self._data, list)
+
     def place(self, location: Sequence[int | str]) -> str:
         """The file and the line of a value, or of the nearest thing around it that is there."""
         node, line = self._root, 0

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from flipbench.tasks.consistency import with_blind_error
 from flipbench.tasks.errors import FlipbenchError
+from flipbench.tasks.files import check_size
 from flipbench.tasks.limits import MAX_INPUT_BYTES, MAX_PROMPT_CHARACTERS
 from flipbench.tasks.rows import Row, Rows
 from flipbench.tasks.suite import Suite
@@ -12,8 +13,7 @@ from flipbench.tasks.suite import Suite
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_INPUT_BYTES:
-            raise FlipbenchError(f"{path}: larger than the limit of {MAX_INPUT_BYTES // 2**20} MB")
+        check_size(path, MAX_INPUT_BYTES)
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1

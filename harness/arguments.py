@@ -66,6 +66,11 @@ def _run_commands(commands: Any) -> None:
     inspect.add_argument("--analyses", metavar=",".join(ANALYSES), help="default: both")
     inspect.add_argument("--sequences", type=int, default=100, metavar="N", help="default: 100")
 
+    sweep = _command(commands, "sweep", "sweep", "score the models that a YAML file lists, and render their site")
+    sweep.add_argument("file", metavar="FILE")
+    sweep.add_argument("--out", metavar="DIR", help="the folder for its runs and site (default: under runs/sweeps/)")
+    sweep.add_argument("--address", metavar="HOST:PORT", help="a Ray cluster, or auto (default: this machine)")
+
     score = _command(commands, "score", "score", "score a run from its stored predictions")
     score.add_argument("run", metavar="RUN")
     score.add_argument("--json", action="store_true")

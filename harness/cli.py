@@ -22,22 +22,23 @@ def _dispatch(job: str, options: dict[str, Any]) -> int:
 
     as_json, gate = options.pop("json", False), options.pop("fail_on_regression", False)
     result = getattr(api, job)(**options)
-    if job in ("run", "inspect", "score", "import_run", "leaderboard"):
+    if job in ("run", "inspect", "score", "import_run", "leaderboard", "sweep"):
         print(json.dumps(result.attrs["json"], indent=2) if as_json else result.attrs["text"])
         for label in ("run", "page") if job != "score" else ():
             if label in result.attrs:
                 print(f"{label.capitalize()}: {result.attrs[label]}")
-    elif job == "compare":
+        return FAILED if job == "sweep" and not result["finished"].all() else 0
+    if job == "compare":
         print(frame_text(result.reset_index()))
         deciding = result.loc[["overall"]] if "overall" in result.index else result
         if gate and deciding["ci95_high"].isna().all():
             raise FlipbenchError("too few sequences to tell a regression from noise; run at least 10 of each")
         return REGRESSED if gate and (deciding["ci95_high"] < 0).any() else 0
-    elif job == "validate":
+    if job == "validate":
         for valid, message in zip(result["valid"], result["message"], strict=True):
             print(f"{'ok' if valid else 'FAILED'}: {message}")
         return 0 if result["valid"].all() else FAILED
-    elif job == "export":
+    if job == "export":
         print(result, end="")
     else:
         print(frame_text(result), result.attrs["text"], sep="\n")

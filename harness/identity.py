@@ -16,6 +16,7 @@ from flipbench.tasks.errors import FlipbenchError, first_line
 
 # Model arguments that change the weights, and a file that each one's repo has.
 ADAPTERS = {"peft": "adapter_config.json", "lora_local_path": "adapter_config.json", "delta": "config.json"}
+OTHER_MODELS = {*ADAPTERS, "tokenizer"}
 _MODEL_FILES = (
     "*.safetensors",
     "*model*.bin",

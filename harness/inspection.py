@@ -47,7 +47,7 @@ def inspect_model(
         backend = Backend(options, model)
         info = backend.describe(seed, prompts(suite.rows("prior")[0], backend.chat_template)[0])
         info = with_command(info, [], source=options.model if isinstance(options.model, str) else None)
-        writer.resumable(info)
+        writer.resumable(info, {})
         for name in names:
             try:
                 found = _MEASURES[name](backend, seed, count, progress)

@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from flipbench.harness.identity import ADAPTERS, folder_fingerprint, public_name
+from flipbench.harness.identity import OTHER_MODELS, folder_fingerprint, public_name
 from flipbench.harness.options import DTYPES, ENGINE_BACKEND, LOCAL_BACKENDS, AnswerOptions
 from flipbench.leaderboard.run_info import QUANTISED, Answering, Argument, RunInfo
 from flipbench.tasks import DEFAULT_SEED
@@ -34,7 +34,6 @@ _PLAIN = SAFE_ARGUMENTS | {
     "tokenizer_backend",
     "verbosity",
 }
-_OTHER_MODELS = {*ADAPTERS, "tokenizer"}
 _RECORDED_ELSEWHERE = {"device", "dtype", "model", "pretrained", "revision"}
 _SECRET = re.compile(r"key|token$|secret|password|credential|auth|header|url|cert|proxies", re.IGNORECASE)
 _SPEED_ONLY = re.compile(r"batch|concurren|retries|timeout|memory|parallel|offload|cache_dir|logits_cache|device_map")
@@ -51,13 +50,13 @@ def recorded_arguments(arguments: Mapping[str, Any], for_requests: bool = False)
         is_beside_the_point = value is None or name in _RECORDED_ELSEWHERE or _SPEED_ONLY.search(name)
         if is_secret(name) or (is_beside_the_point and not for_requests):
             continue
-        if name in _OTHER_MODELS and Path(str(value)).is_dir():
+        if name in OTHER_MODELS and Path(str(value)).is_dir():
             recorded[name] = f"folder:{folder_fingerprint(Path(value))}"
         elif isinstance(value, bool | int | float):
             recorded[name] = value
         elif name in ("subfolder", "gguf_file") and value and not Path(value).is_absolute():
             recorded[name] = str(value)  # A place inside the model's own repo.
-        elif name in _PLAIN | _OTHER_MODELS or value is None:
+        elif name in _PLAIN | OTHER_MODELS or value is None:
             recorded[name] = public_name(str(value)) or "."
         else:
             recorded[name] = f"sha256:{hashlib.sha256(str(value).encode()).hexdigest()[:12]}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from flipbench.harness.identity import identify
-from flipbench.harness.options import PROGRESS_FORMAT, ModelOptions, RunOptions
+from flipbench.harness.options import PROGRESS_FORMAT, AnswerOptions, ModelOptions, RunOptions
 from flipbench.harness.provenance import with_command
 from flipbench.leaderboard.run_folder import Run
 from flipbench.leaderboard.run_info import AskedScenario, ModelInfo
@@ -23,15 +23,18 @@ from flipbench.tasks.suite import Suite, load_suite
 SAVE_SECONDS = 5
 
 
-def default_folder(model: ModelInfo, chat: bool | None, suite: Suite, style: str | None = None) -> Path:
+def folder_name(model: ModelInfo, chat: bool | None, answering: AnswerOptions | None, *more: str) -> str:
+    step = None if model.step is None else f"step{model.step}"
+    asked_as = f"answer-{answering.style}" + "-plain" * (chat is False) if answering else "chat" * bool(chat)
+    name = "-".join(filter(None, [model.name.replace("/", "--"), model.revision, step, asked_as, *more]))
+    return re.sub(r"[^\w.-]+", "_", name).lstrip(".")[:200]
+
+
+def default_folder(model: ModelInfo, chat: bool | None, suite: Suite, answering: AnswerOptions | None = None) -> Path:
     """Runs on fresh or custom data go a level down, so that rendering or publishing ``runs`` leaves them out."""
     custom = next((f"{n}-{suite.info(n).content_hash[:8]}" for n in suite.versions if n not in SCENARIOS), "")
-    step = None if model.step is None else f"step{model.step}"
-    asked_as = f"answer-{style}" + "-plain" * (chat is False) if style else "chat" * bool(chat)
-    seed = suite.seed[:24] * (suite.seed != DEFAULT_SEED)
-    name = "-".join(filter(None, [model.name.replace("/", "--"), model.revision, step, asked_as, seed, custom]))
     parent = "runs/other-data" if custom or suite.seed != DEFAULT_SEED else "runs"
-    return Path(parent, re.sub(r"[^\w.-]+", "_", name).lstrip(".")[:200])
+    return Path(parent, folder_name(model, chat, answering, suite.seed[:24] * (suite.seed != DEFAULT_SEED), custom))
 
 
 def chosen(asked: RunOptions) -> tuple[Suite, list[str]]:
@@ -74,7 +77,7 @@ def run_model(options: ModelOptions, asked: RunOptions, out: str | Path | None, 
     suite, names = chosen(asked)
     rows, answering = {name: suite.rows(name) for name in names}, asked.answering
     model = identify(options)
-    folder = Path(out or default_folder(model, options.chat, suite, answering.style if answering else None))
+    folder = Path(out or default_folder(model, options.chat, suite, answering))
     with writing(folder) as writer:
         # Imported late, so that a mistake above is reported before torch has loaded.
         from flipbench.harness.backends import Backend
@@ -88,7 +91,7 @@ def run_model(options: ModelOptions, asked: RunOptions, out: str | Path | None, 
         scenarios = {name: AskedScenario(**suite.info(name).model_dump(), prompt=examples[name]) for name in rows}
         source = options.model if isinstance(options.model, str) else None
         info = with_command(info.model_copy(update={"scenarios": scenarios}), rows, asked.dataset, source)
-        stored = writer.resumable(info)
+        stored = writer.resumable(info, rows)
         done = {name: track.stored(stored, name) if stored and name in stored.info.scenarios else {} for name in rows}
         work = track.work([row for name in rows for row in list(rows[name])[: asked.limit]], done)
         run = writer.start(info, rows)

@@ -1,7 +1,8 @@
 """Reading a run folder, which anyone may have written."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -14,7 +15,8 @@ from flipbench.leaderboard.run_info import RunInfo
 from flipbench.tasks.answers.questions import Key, questions
 from flipbench.tasks.answers.replies import STOPS, Reply
 from flipbench.tasks.errors import FlipbenchError
-from flipbench.tasks.parquet import read_rows, read_table
+from flipbench.tasks.files import check_size
+from flipbench.tasks.parquet import UnreadableFile, read_rows, read_table
 from flipbench.tasks.predicted import checked_values
 from flipbench.tasks.records import read_record
 from flipbench.tasks.rows import Array, Rows
@@ -46,6 +48,15 @@ def answers_file(scenario: str) -> str:
     return f"answers/{scenario}.parquet"
 
 
+@contextmanager
+def _remedy() -> Iterator[None]:
+    try:
+        yield
+    except UnreadableFile as error:
+        remedy = "Restore it, or delete it and run the same command again, which redoes only that file's work"
+        raise FlipbenchError(f"{error}. {remedy}") from error
+
+
 class Run:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
@@ -53,9 +64,11 @@ class Run:
             raise FlipbenchError(f"{folder} is not a run: it has no {INFO}")
         self.info = read_record(self.folder / INFO, RunInfo)
 
+    @_remedy()
     def rows(self, scenario: str) -> Rows:
         return read_rows(self.folder / rows_file(scenario), self.info.scenarios[scenario].content_hash)
 
+    @_remedy()
     def predictions(self, scenario: str) -> dict[str, Array]:
         """Log-probabilities by row id, for the rows that are done."""
         path = self.folder / predictions_file(scenario)
@@ -79,6 +92,7 @@ class Run:
             row_id: logprobs[end - size : end] for row_id, size, end in zip(ids, sizes, accumulate(sizes), strict=True)
         }
 
+    @_remedy()
     def replies(self, scenario: str) -> dict[Key, Reply]:
         """The stored values are for other readers. We read the text again, so a better reader needs no new run."""
         path, answering = self.folder / answers_file(scenario), self.info.answering
@@ -94,6 +108,7 @@ class Run:
             replies[key] = Reply(text, reason if reason in STOPS else None)
         return replies
 
+    @_remedy()
     def analyses(self) -> dict[str, Any]:
         """The findings of each analysis that is there."""
         return {name: a.read(self.folder) for name, a in ANALYSES.items() if (self.folder / a.file).exists()}
@@ -111,6 +126,7 @@ class Run:
         """Changes with any byte of the run, so that a recheck cannot outlive what it checked."""
         digest = hashlib.sha256()
         for name in self.files:
+            check_size(self.folder / name)
             digest.update(name.encode() + hashlib.sha256((self.folder / name).read_bytes()).digest())
         return digest.hexdigest()
 
@@ -124,3 +140,11 @@ def find_runs(paths: Iterable[str | Path]) -> list[Run]:
             raise FlipbenchError(f"{path} is not a run or a folder of runs: there is no {INFO} in it")
         folders |= {folder.resolve(): folder for folder in found}
     return [Run(folder) for folder in folders.values()]
+
+
+def run_files(folder: Path) -> dict[str, bytes]:
+    """A copy that is a whole run even while one is written, since a scenario is listed only once its rows are there."""
+    if not (folder / INFO).exists():
+        return {}
+    info = (folder / INFO).read_bytes()
+    return {name: (folder / name).read_bytes() for name in Run(folder).files} | {INFO: info}

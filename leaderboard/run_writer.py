@@ -36,22 +36,28 @@ class RunWriter:
     def _write_info(self, info: RunInfo) -> None:
         write_atomically(self.folder / INFO, info.model_dump_json(indent=2).encode() + b"\n")
 
-    def resumable(self, info: RunInfo) -> Run | None:
-        """The run that is already here, if any. It is an error for that to be a different one."""
+    def _write_rows(self, scenario: str, rows: Rows) -> None:
+        write_atomically(self.folder / rows_file(scenario), table_bytes(rows_table(rows)))
+
+    def resumable(self, info: RunInfo, rows: Mapping[str, Rows]) -> Run | None:
+        """The run that is already here, if any, with any lost ``rows`` put back. A different run is an error."""
         if not (self.folder / INFO).exists():
             return None
         run = Run(self.folder)
         if differences := run.info.differences(info):
             raise FlipbenchError(f"{self.folder} holds a run with {'; '.join(differences)}. Choose another --out")
+        for name in rows.keys() & run.info.scenarios.keys():
+            if not (self.folder / rows_file(name)).exists():
+                self._write_rows(name, rows[name])
         return run
 
     def start(self, info: RunInfo, rows: Mapping[str, Rows]) -> Run:
         """Begins the run, or adds ``info``'s scenarios to it. A scenario is listed only once its rows are here."""
-        if self.resumable(info) is None:
+        if self.resumable(info, rows) is None:
             self._write_info(info.model_copy(update={"scenarios": {}}))
         stored = Run(self.folder).info
         for name in info.scenarios.keys() - stored.scenarios.keys():
-            write_atomically(self.folder / rows_file(name), table_bytes(rows_table(rows[name])))
+            self._write_rows(name, rows[name])
         labels = info.model.model_dump(include={"family", "step"}, exclude_none=True)
         update = {
             "scenarios": stored.scenarios | info.scenarios,
@@ -60,6 +66,13 @@ class RunWriter:
         }
         self._write_info(stored.model_copy(update=update))
         return Run(self.folder)
+
+    def receive(self, files: Mapping[str, bytes]) -> None:
+        """Takes files that another writer made for this run, in the order that keeps it whole."""
+        if files and not (self.folder / INFO).exists():
+            self._write_info(RunInfo.model_validate_json(files[INFO]).model_copy(update={"scenarios": {}}))
+        for name in sorted(files, key=INFO.__eq__):
+            write_atomically(self.folder / name, files[name])
 
     def save_predictions(self, scenario: str, logprobs: Mapping[str, Array]) -> None:
         ids = sorted(logprobs)

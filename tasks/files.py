@@ -6,10 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from flipbench.tasks.errors import FlipbenchError
+from flipbench.tasks.limits import MAX_FILE_BYTES
 
 # Lists the files in a generated folder that are ours to replace or remove.
 WRITTEN = ".flipbench-files.json"
 PARTIAL = ".partial"
+
+
+def check_size(path: Path, limit: int = MAX_FILE_BYTES) -> None:
+    if path.stat().st_size > limit:
+        raise FlipbenchError(f"{path}: larger than the limit of {limit // 2**20} MB")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -32,7 +32,7 @@ def read_tree(predicted: Predicted) -> list[Array] | None:
     rows = predicted.rows
     depth = len(rows[0].flips)
     leaves = np.array([row.flips for row in rows]) @ (2 ** np.arange(depth)[::-1])
-    wordings = np.array([row.wording for row in rows])[rows.row_index]
+    wordings = np.unique([row.wording for row in rows], return_inverse=True)[1][rows.row_index]
     nodes = np.full((wordings.max() + 1, 2 ** (depth + 1)), np.nan)
     nodes[wordings, (2**depth + leaves[rows.row_index]) >> (depth - rows.n_flips)] = predicted.p_heads
     complete = nodes[~np.isnan(nodes[:, 1:]).any(axis=1)]

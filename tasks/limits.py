@@ -11,4 +11,8 @@ MAX_INPUT_BYTES = 16 * 2**20
 MAX_SCENARIOS = 50
 MAX_SAMPLES = 1_000
 MAX_REPLY_TOKENS = 200_000
+# These hold every sequence up to a depth, so each level doubles them.
+TREE_SCENARIOS = ("coherence", "randomness")
 MAX_TREE_DEPTH = 12
+MAX_OUTCOMES = 100
+MAX_SWEEP_MODELS = 1_000

@@ -1,14 +1,16 @@
 """Rows as Parquet."""
 
 import hashlib
-from collections import deque
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from cachetools import LRUCache
 
+from flipbench.tasks import limits
 from flipbench.tasks.errors import FlipbenchError, first_line
+from flipbench.tasks.files import check_size
 from flipbench.tasks.limits import MAX_FILE_BYTES, MAX_TABLE_BYTES, MAX_TABLE_VALUES
 from flipbench.tasks.rows import Row, Rows
 
@@ -29,6 +31,10 @@ ROW_SCHEMA = pa.schema(
 )
 
 
+class UnreadableFile(FlipbenchError):
+    pass
+
+
 def table_bytes(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", compression_level=9)
@@ -42,8 +48,7 @@ def rows_table(rows: Rows) -> pa.Table:
 def read_table(path: Path, schema: pa.Schema) -> pa.Table:
     """Reads a file that anyone may have written, refusing one past the limits before it is unpacked."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise FlipbenchError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MB")
+        check_size(path)
         with pq.ParquetFile(path) as file:
             groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
             chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
@@ -63,24 +68,39 @@ def read_table(path: Path, schema: pa.Schema) -> pa.Table:
                     raise FlipbenchError(f"{path}: unpacks to more than a scenario may hold")
             return pa.Table.from_batches(batches, file.schema_arrow).cast(schema)
     except FileNotFoundError:
-        raise FlipbenchError(f"{path}: the file is missing") from None
+        raise UnreadableFile(f"{path}: the file is missing") from None
     except (pa.ArrowException, OSError) as error:
-        raise FlipbenchError(f"{path}: not a readable Parquet file ({first_line(error)})") from error
+        raise UnreadableFile(f"{path}: not a readable Parquet file ({first_line(error).rstrip('.')})") from error
 
 
-# Runs on one suite hold the same files, so a leaderboard parses and hashes each only once.
-_parsed: WeakValueDictionary[bytes, Rows] = WeakValueDictionary()
-_kept_alive: deque[Rows] = deque(maxlen=32)
+def _check_shape(path: Path, table: pa.Table) -> None:
+    def longest(column: str) -> int:
+        return int(pc.max(pc.list_value_length(table[column])).as_py() or 0)
+
+    is_tree = bool(set(pc.unique(table["scenario"]).to_pylist()) & set(limits.TREE_SCENARIOS))
+    sizes = {
+        "sequences": (table.num_rows, limits.MAX_SEQUENCES),
+        "flips in a sequence": (longest("flips"), limits.MAX_FLIPS),
+        "probes in a sequence": (longest("probes"), limits.MAX_FLIPS + 1),
+        "outcomes": (longest("outcomes"), limits.MAX_OUTCOMES),
+        "levels in its tree of flips": (longest("flips") * is_tree, limits.MAX_TREE_DEPTH),
+    }
+    for what, (size, limit) in sizes.items():
+        if size > limit:
+            raise FlipbenchError(f"{path}: has {size:,} {what}, and the limit is {limit:,}")
+
+
+# By the file's bytes. Runs on one suite hold the same files, so a leaderboard parses and hashes each only once.
+_parsed: LRUCache[bytes, Rows] = LRUCache(64)
 
 
 def read_rows(path: Path, content_hash: str) -> Rows:
-    key = (
-        hashlib.sha256(path.read_bytes()).digest() if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES else b""
-    )
-    rows = _parsed.get(key)
-    if rows is None:
-        rows = _parsed[key] = Rows(Row(**record) for record in read_table(path, ROW_SCHEMA).to_pylist())
-        _kept_alive.append(rows)
+    is_readable = path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
+    key = hashlib.sha256(path.read_bytes()).digest() if is_readable else b""
+    if (rows := _parsed.get(key)) is None:
+        table = read_table(path, ROW_SCHEMA)
+        _check_shape(path, table)
+        rows = _parsed[key] = Rows(Row(**record) for record in table.to_pylist())
     try:
         intact = len(rows) > 0 and rows.content_hash == content_hash
     except TypeError:  # A null where a number belongs.

@@ -7,7 +7,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from flipbench.tasks.errors import FlipbenchError
-from flipbench.tasks.limits import MAX_FILE_BYTES
+from flipbench.tasks.files import check_size
 
 
 class Record(BaseModel):
@@ -19,8 +19,7 @@ R = TypeVar("R", bound=Record)
 
 def read_record(path: Path, kind: type[R]) -> R:
     """``kind``'s default for ``format_version``, if it has one, is the newest that this release reads."""
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise FlipbenchError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MB")
+    check_size(path)
     try:
         data = json.loads(path.read_bytes())
         if "format_version" in kind.model_fields and isinstance(data, dict):

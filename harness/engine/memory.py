@@ -1,6 +1,6 @@
 """Decisions that depend on memory: device, precision, placement and batch size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
@@ -16,6 +16,9 @@ _CPU_REPLY_TOKENS = 3072
 _MAX_REPLIES = 256
 _GPU_ROW_TOKENS = 1024
 _GPU_MAX_TOKENS = 2**16
+# Tokens times parameters in about ten seconds. A killed run loses the batches that were under way.
+_CORE_WORK, _GPU_WORK = 4 * 10**11, 25 * 10**13
+_SEQUENCE_TOKENS = 384
 
 
 @dataclass(frozen=True)
@@ -57,10 +60,14 @@ def gpu_budget(free: int, hidden: int, vocabulary: int) -> Budget:
 def budget_for(model: Any) -> Budget:
     vocabulary, hidden = model.get_input_embeddings().weight.shape
     devices = {str(p.device) for p in model.parameters() if p.device.type not in ("cpu", "meta")}
-    if not devices:
+    if devices:
+        budget, work = gpu_budget(min(free_bytes(device)[0] for device in devices), hidden, vocabulary), _GPU_WORK
+    else:
         # Larger passes multiply no faster on a CPU, and their activations fall out of its cache.
-        return Budget(_CPU_TOKENS, _CPU_TOKENS, max(_CPU_LOGITS // vocabulary, 1))
-    return gpu_budget(min(free_bytes(device)[0] for device in devices), hidden, vocabulary)
+        budget = Budget(_CPU_TOKENS, _CPU_TOKENS, max(_CPU_LOGITS // vocabulary, 1))
+        work = _CORE_WORK * torch.get_num_threads()
+    tokens = min(budget.batch_tokens, max(work // sum(p.numel() for p in model.parameters()), _SEQUENCE_TOKENS))
+    return replace(budget, row_tokens=min(budget.row_tokens, tokens), batch_tokens=tokens)
 
 
 def reply_batch(model: Any, prompt_tokens: int, reply_tokens: int) -> int:

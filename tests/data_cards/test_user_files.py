@@ -57,7 +57,7 @@ def test_one_flip_a_line_is_one_sequence(saved, text):
         ("a.csv", "flips\nHT\nflips\nTT\n", "line 3: there are flips above this header"),
         ("a.csv", "flips\nHT\n".encode("utf-16"), "line 1: not UTF-8"),
         ("a.csv", "", "no flips found"),
-        ("a.csv", "H" * 1001, "line 1: has 1001 flips, and the limit is 1000"),
+        ("a.csv", "H" * 1001, "line 1: has more flips than the limit of 1000"),
         ("a.jsonl", '["HHT", "TH"]', "line 1: a list must hold single flips"),
         ("a.jsonl", '{"flips": "HT"}\n{flips: HT}\n', "line 2: not JSON"),
     ],

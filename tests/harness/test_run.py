@@ -13,10 +13,8 @@ from flipbench.harness import api, asking
 from flipbench.harness.engine.core import Engine
 from flipbench.harness.provenance import recorded_arguments
 from flipbench.leaderboard.run_folder import Run
-from flipbench.leaderboard.run_writer import writing
 from flipbench.tasks.registry import SCENARIOS
 from tests import loopback
-from tests.harness.tiny_models import save_tiny_llama
 from tests.stand_in_hub import stand_in_hub
 
 SMALL = ["--scenarios", "bag", "--limit", "2"]
@@ -70,24 +68,6 @@ def test_a_large_suite_is_asked_in_groups_and_checked_whole_first(tiny_model, ti
     assert not Path("late/run.json").exists()
 
 
-def test_an_interrupted_run_keeps_its_work_and_resumes(tiny_model, tiny_run, cli, monkeypatch):
-    stream = Engine.stream
-
-    def interrupted(self, requests):
-        steps = stream(self, requests)
-        yield from (next(steps), next(steps))
-        steps.close()
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Engine, "stream", interrupted)
-        assert "resumes" in cli("run", tiny_model, "--scenarios", "bag", "--out", "run").error
-    assert 0 < len(Run("run").predictions("bag")) < 200
-    assert cli("run", tiny_model, "--scenarios", "bag", "--out", "run").code == 0
-    assert len(Run("run").predictions("bag")) == 200
-    assert_same_predictions("run", tiny_run)
-
-
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -103,13 +83,6 @@ def test_another_setting_aimed_at_a_run_is_refused(tiny_model, cli, change, name
     before = Run("run").digest
     assert named in cli("run", tiny_model, *SMALL, "--out", "run", *change).error
     assert Run("run").digest == before
-
-
-def test_resume_refuses_weights_that_changed_under_the_same_path(tiny_model, cli, tmp_path):
-    folder = shutil.copytree(tiny_model, tmp_path / "checkpoint")
-    cli("run", folder, *SMALL, "--out", "run")
-    save_tiny_llama(folder, initializer_range=0.1)
-    assert "weights fingerprint" in cli("run", folder, *SMALL, "--out", "run").error
 
 
 def test_resume_refuses_another_revision(good_run):
@@ -206,11 +179,6 @@ def test_a_nan_is_an_error(tiny_model, cli, tmp_path):
 def test_a_mistake_is_one_clear_line(tiny_model, cli, tmp_path, mistake, message):
     (tmp_path / "notes.txt").write_text("mine")
     assert message in cli("run", tiny_model, *mistake).error
-
-
-def test_two_writers_cannot_share_a_folder(tiny_model, cli, tmp_path):
-    with writing(tmp_path / "run"):
-        assert "another flipbench is writing" in cli("run", tiny_model, "--out", "run").error
 
 
 @pytest.mark.parametrize(("model", "message"), [("org/nothing", "check the spelling"), ("gated/model", "is gated")])

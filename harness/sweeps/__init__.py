@@ -1,0 +1,1 @@
+"""Scores many models, on this machine or on a Ray cluster."""

@@ -1,0 +1,50 @@
+"""One model of a sweep: the unit of work, wherever it runs."""
+
+import gc
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flipbench.harness.given import run_options
+from flipbench.harness.options import ENGINE_BACKEND, LOCAL_BACKENDS
+from flipbench.harness.runner import run_model
+from flipbench.tasks.errors import FlipbenchError, first_line
+
+
+class WorkerDied(Exception):
+    """The process that had a unit is gone. What it saved is kept, so another can go on."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """``name`` is its run's folder, and ``options`` are the keywords of ``api.run``."""
+
+    name: str
+    model: str
+    options: dict[str, Any]
+    gpus: int | None = None
+
+    @property
+    def is_served(self) -> bool:
+        return self.options.get("backend", ENGINE_BACKEND) not in LOCAL_BACKENDS
+
+    def gpus_needed(self, most: int) -> int:
+        """``most`` is what the largest machine has. Unless told, a model takes one if there is any."""
+        needed = int(most > 0 and not self.is_served) if self.gpus is None else self.gpus
+        if needed > most:
+            raise FlipbenchError(f"it asks for {needed} GPU{'s' * (needed > 1)}, and no machine has more than {most}")
+        return needed
+
+
+def work(unit: Unit, folder: Path, progress: bool = False) -> str | None:
+    """Makes or resumes the unit's run. Returns why it failed, if it did."""
+    from transformers.utils.logging import disable_progress_bar
+
+    disable_progress_bar()
+    try:
+        run_model(*run_options(unit.model, **unit.options), folder, progress)
+    except Exception as error:
+        return str(error) if isinstance(error, FlipbenchError) else f"{type(error).__name__}: {first_line(error)}"
+    finally:
+        gc.collect()  # The next model needs this one's memory.
+    return None
