@@ -1,3 +1,4 @@
+import logging
 import os
 from dataclasses import dataclass
 
@@ -44,6 +45,7 @@ def cli(capsys, monkeypatch, tmp_path):
 
     def run(*arguments):
         capsys.readouterr()
+        logging.getLogger("lm_eval").handlers.clear()  # They would write to an earlier test's stream.
         try:
             code = main([str(argument) for argument in arguments])
         except SystemExit as stop:

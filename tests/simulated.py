@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from flipbench.leaderboard.run_info import AskedScenario, ModelInfo, RunInfo
+from flipbench.leaderboard.run_info import Answering, AskedScenario, ModelInfo, RunInfo
 from flipbench.leaderboard.run_writer import writing
 from flipbench.tasks import DEFAULT_SEED
+from flipbench.tasks.answers.questions import answer_suite, questions
+from flipbench.tasks.answers.replies import Reply
+from flipbench.tasks.answers.styles import STYLES
 from flipbench.tasks.predicted import Predicted
 from flipbench.tasks.prompts import prompts
 from flipbench.tasks.registry import RANKED, SCENARIOS
@@ -57,10 +60,37 @@ def write_run(folder, name, noise=0.5, scenarios=RANKED, seed=DEFAULT_SEED, limi
         writer.start(info, {s: suite.rows(s) for s in scenarios})
         for scenario in scenarios:
             rows = suite.rows(scenario)
-            ideal = np.where(np.isnan(rows.reference), 1 + rows.counts, rows.reference + 1e-6)
+            ideal = rows.reference + 1e-6
+            ideal = np.where(np.isnan(ideal), 1 + rows.counts, ideal) if np.isnan(ideal).any() else ideal
             logits = np.log(ideal) + rng.normal(0, noise, ideal.shape)
             logits = np.round(logits / grid) * grid if grid else logits
             logprobs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True) + np.log(0.8)
             by_row = np.split(logprobs, np.cumsum([len(row.probes) for row in rows])[:-1])
             writer.save_predictions(scenario, dict(list(zip((row.id for row in rows), by_row, strict=True))[:limit]))
+    return folder
+
+
+def write_answer_run(folder, name, reply, scenarios=RANKED, style="direct"):
+    """``reply(the right chance of heads)`` gives the text of each reply."""
+    suite, limits = answer_suite(built_suite()), dict.fromkeys(STYLES, 100)
+    info = RunInfo(
+        model=ModelInfo(name=name),
+        track="answer",
+        answering=Answering(style=style, samples=2, max_tokens=limits, temperature=0),
+        backend="local-chat-completions",
+        dtype="unknown",
+        prompt_format="chat",
+        starts_with_bos=None,
+        device=None,
+        packages={},
+        seed=DEFAULT_SEED,
+        scenarios={s: AskedScenario(**suite.info(s).model_dump(), prompt="?") for s in scenarios},
+        command=f"flipbench run {name}",
+    )
+    with writing(folder) as writer:
+        writer.start(info, {s: suite.rows(s) for s in scenarios})
+        for scenario in scenarios:
+            asked = [(row, q) for row in suite.rows(scenario) for q in questions(row, style, 2)]
+            written = [(row, q, Reply(reply(row.reference[0][0] if row.reference else 0.5))) for row, q in asked]
+            writer.save_replies(scenario, {q.key: (text, text.read(row)) for row, q, text in written})
     return folder

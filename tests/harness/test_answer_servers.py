@@ -209,7 +209,7 @@ def test_our_lm_eval_command_sees_cut_offs_and_failures_and_logs_no_key(cli, ser
     assert (len(server.requests), server.requests[0]["headers"]["Authorization"]) == (5, f"Bearer {KEY}")
     assert KEY.encode() not in all_bytes("out") + (done.out + done.err).encode()
     server.fault = lambda handler, n: not handler.reply({})
-    assert "4 of 4 questions got no reply" in cli("lm-eval", *options).err
+    assert "4 of 4 questions got no reply" in cli("lm-eval", *options).error
 
 
 @pytest.fixture

@@ -16,10 +16,11 @@ from flipbench.leaderboard.run_writer import writing
 from flipbench.tasks.attention import Findings
 from flipbench.tasks.registry import SCENARIOS
 from tests import loopback
-from tests.simulated import write_run
+from tests.simulated import write_answer_run, write_run
 
 HOSTILE = """=</script><img src=x onerror="alert(1)">'"""
 PAGES = ["index.html", "models/org-small.html", "compare.html", "scale.html", "flip.html", "method.html"]
+PAGES += ["answers.html", "models/org-talker-answer-steps.html", "compare-answers.html"]
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +39,11 @@ def site(tmp_path_factory):
     write_run(folder / "runs/large", "org/large", 0.3, SCENARIOS, parameters=2_000_000_000, family="org")
     write_run(folder / "runs/hostile", HOSTILE, 0.6, SCENARIOS, chat=True, family=HOSTILE)
     write_run(folder / "runs/partial", "org/partial", limit=3)
+    every = ["unknown", "bag", "switch", "prior", "evidence", "witnesses", "cascade", "tracking"]
+    write_answer_run(
+        folder / "runs/talker", "org/talker", lambda p: f"{HOSTILE}\nAnswer: {p:.1f} heads", every, "steps"
+    )
+    write_answer_run(folder / "runs/shy", "org/shy", lambda p: f"{p:.2f}" if p > 0.5 else "No idea.")
     random = np.random.default_rng(0).random
     with writing(small) as writer:
         writer.save_analysis("attention", Findings(np.arange(20), random(20), random((20, 2)), random((20, 2, 3, 4))))
@@ -155,3 +161,18 @@ def test_the_reader_picks_a_sequence_over_http(visit, site):
         with page.expect_download() as download:
             page.locator("footer a").first.click()
         assert "org/small" in download.value.path().read_text()
+
+
+def test_the_answer_track_has_its_own_table_and_shows_replies_as_text(visit):
+    page = visit("index.html")
+    assert not [name for name in names(page) if "answer" in name]
+    page.get_by_role("link", name="their own table").click()
+    page.select_option("[name=kind]", "model")
+    assert names(page) == ["org/talker (answer, steps)", "org/shy (answer, direct)"]
+    page.get_by_role("button", name="Missing").click()
+    assert names(page)[0] == "org/shy (answer, direct)"
+    page.select_option("[name=style]", "steps")
+    page.get_by_role("link", name="talker").click()
+    assert page.locator("pre.reply").first.text_content().startswith(HOSTILE)
+    page.get_by_role("link", name="Compare it").click()
+    assert "is ahead of org/shy" in page.inner_text("#verdict")

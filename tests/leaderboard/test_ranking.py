@@ -10,7 +10,7 @@ from flipbench.harness import api
 from flipbench.leaderboard import published
 from flipbench.leaderboard.run_folder import Run
 from flipbench.leaderboard.scoring import score_run
-from tests.simulated import write_run
+from tests.simulated import write_answer_run, write_run
 
 RESULTS = Path(__file__).parents[2] / "leaderboard/results"
 
@@ -34,6 +34,16 @@ def test_runs_on_different_data_are_never_ranked_or_compared(good_run, cli, tmp_
         assert all(word in cli(*command).error for word in ("different data", "org/good", "org/fresh", "'beacon'"))
     assert cli("leaderboard", fresh, "--out", "site").code == 0
     assert "suite 1.1, seed beacon" in (tmp_path / "site/method.html").read_text()
+
+
+def test_each_track_has_its_own_table_and_downloads(good_run, tmp_path):
+    runs = [good_run, write_answer_run(tmp_path / "talker", "org/talker", lambda p: f"{p:.9f}" if p > 0.5 else "?")]
+    for track, suffix, name in (("logprob", "", "org/good"), ("answer", "-answers", "org/talker (answer, direct)")):
+        table = api.leaderboard(runs, out=tmp_path / "site", track=track)
+        assert table[table["kind"] == "model"]["name"].tolist() == [name]
+        sequences = json.loads((tmp_path / f"site/downloads/sequences{suffix}.json").read_text())
+        assert {row["name"] for row in sequences} == {name}
+    assert (len(sequences), table["missing"].max()) == (504, pytest.approx(0.5, abs=0.1))
 
 
 def test_compare_is_paired_and_gates_only_on_a_real_regression(good_run, cli, tmp_path):
@@ -76,7 +86,7 @@ def test_rendering_again_removes_only_its_own_stale_files(good_run, cli, tmp_pat
 def test_a_run_exports_as_eval_results_for_the_datasets_own_tasks(good_run, standard_dataset, cli):
     entries = parse_eval_result_entries(yaml.safe_load(cli("export", good_run, "--dataset", "org/flips@v1.0").out))
     tasks = yaml.safe_load((standard_dataset / "eval.yaml").read_text())["tasks"]
-    assert [entry.task_id for entry in entries] == [task["id"] for task in tasks]
+    assert [entry.task_id for entry in entries] == [task["id"] for task in tasks if "answer" not in task["id"]]
     assert (entries[0].dataset_id, entries[0].dataset_revision) == ("org/flips", "v1.0")
     assert entries[0].value == pytest.approx(api.score(good_run)["value"].iloc[0], abs=0.005)
 
@@ -100,7 +110,9 @@ def test_the_scores_that_ship_are_those_of_the_committed_runs():
 
 def test_a_run_is_shown_beside_the_published_ones(good_run, tmp_path):
     table = api.leaderboard(good_run, with_published=True, out=tmp_path / "site")
-    assert (table["kind"] == "model").sum() == 1 + len(published.published_scores())
+    assert (table["kind"] == "model").sum() == 1 + sum(
+        s.info.track == "logprob" for s in published.published_scores().values()
+    )
     assert (tmp_path / "site/index.html").stat().st_size + sum(
         path.stat().st_size for path in (tmp_path / "site/static").rglob("*") if path.is_file()
     ) < 500_000

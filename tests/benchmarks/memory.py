@@ -1,0 +1,25 @@
+"""Measures the engine's peak memory on ten times the suite:  python tests/benchmarks/memory.py MODEL [--batches N]"""
+
+import argparse
+import resource
+
+from flipbench.harness.backends import Backend
+from flipbench.harness.identity import identify
+from flipbench.harness.options import ModelOptions
+from flipbench.tasks.registry import SCENARIOS
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--batches", type=int, help="stop after this many, the largest first (default: run all)")
+    args = parser.parse_args()
+    options = ModelOptions(args.model)
+    backend, done = Backend(options, identify(options)), 0
+    rows = [row for seed in range(10) for scenario in SCENARIOS.values() for row in scenario.build(str(seed))]
+    for batches, (_, share) in enumerate(backend.ask(rows), 1):
+        done += share
+        if batches == args.batches:
+            break
+    weights = sum(p.nbytes for p in backend.lm.model.parameters())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    print(f"{len(rows)} sequences, {done:.1%} run: peak {peak / 1e9:.2f} GB, weights {weights / 1e9:.2f} GB")
