@@ -1,9 +1,10 @@
 """lm-eval's own command line, with our tasks and backend registered and with safe defaults."""
 
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partialmethod, wraps
+from functools import wraps
 from typing import Any
 from unittest.mock import patch
 
@@ -22,6 +23,7 @@ from flipbench.harness.identity import identify, quiet
 from flipbench.harness.options import ENGINE_BACKEND, LOCAL_BACKENDS, ModelOptions
 from flipbench.harness.own_head import own_head_kept
 from flipbench.tasks import TASKS_PATH
+from flipbench.tasks.errors import FlipbenchError
 
 # lm-eval writes its model arguments into its log and its results.
 _KEYS = ("api_key", "auth_token", "header", "token")
@@ -41,8 +43,11 @@ def _guarded(stock: Any) -> Any:
 
 def _extensions(backend: Any, config: Any, keys: dict[str, Any]) -> dict[str, Any]:
     """What replaces the backend's own attributes while it runs."""
-    unlogged = keys | ({"max_retries": servers.TRIES} if issubclass(backend, servers.CHAT_BACKENDS) else {})
-    replaced: dict[str, Any] = {"__init__": partialmethod(backend.__init__, **unlogged)}
+    stock, tries = (
+        backend.__init__,
+        {"max_retries": servers.TRIES} if issubclass(backend, servers.CHAT_BACKENDS) else {},
+    )
+    replaced: dict[str, Any] = {"__init__": lambda self, *args, **given: stock(self, *args, **tries | given | keys)}
     if "api_key" in keys and hasattr(backend, "api_key"):
         replaced["api_key"] = str(keys["api_key"])
     if config.model != ENGINE_BACKEND:
@@ -57,7 +62,13 @@ def _prepare_run(args: Any, changes: ExitStack) -> list[str]:
     with quiet("lm_eval"):
         config = EvaluatorConfig.from_cli(args)
     backend, arguments = backend_class(config.model), dict(config.model_args)
-    if keys := {name: arguments.pop(name) for name in _KEYS if name in arguments}:
+    if logged := sorted(set(_KEYS) & set(config.gen_kwargs or {})):
+        raise FlipbenchError(f"move {logged[0]} to --model_args; lm-eval would write --gen_kwargs to its files")
+    keys = {name: arguments.pop(name) for name in _KEYS if name in arguments}
+    address = str(arguments.get("base_url", ""))
+    if (public := re.sub(r"(?<=//)[^/]*@|\?.*", "", address)) != address:
+        keys["base_url"], arguments["base_url"] = address, public
+    if keys:
         args.model_args = arguments
     changes.enter_context(patch.multiple(backend, **_extensions(backend, config, keys)))
     if config.model in LOCAL_BACKENDS and "pretrained" in arguments:

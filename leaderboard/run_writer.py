@@ -19,8 +19,8 @@ from flipbench.leaderboard.run_folder import (
 )
 from flipbench.leaderboard.run_info import RunInfo
 from flipbench.tasks.answers.questions import Key
-from flipbench.tasks.answers.reading import Reading
 from flipbench.tasks.answers.replies import Reply
+from flipbench.tasks.answers.sentences import Reading
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.files import PARTIAL, write_atomically
 from flipbench.tasks.parquet import rows_table, table_bytes

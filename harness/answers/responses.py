@@ -1,5 +1,6 @@
 """Reads what a chat server sent back, including what lm-eval's backends drop: why the reply ended."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -9,8 +10,10 @@ from flipbench.tasks.answers.replies import CUT_OFF, REFUSED, Reply
 from flipbench.tasks.errors import first_line
 
 _STOPS = dict.fromkeys(["length", "max_tokens", "model_length", "model_context_window_exceeded"], CUT_OFF)
-_STOPS |= dict.fromkeys(["content_filter", "refusal"], REFUSED)
-_BROKEN_OFF = {"error", "abort", "insufficient_system_resource"}
+_STOPS |= dict.fromkeys(["content_filter", "refusal", "safety", "prohibited_content", "sensitive"], REFUSED)
+_FILTERED = ("content_filter", "content_policy_violation", "invalid_prompt")
+_BROKEN_OFF = re.compile("error|abort|insufficient|time.?out|cancel")
+_ENDED = {"stop", "end_turn", "stop_sequence", "eos", "eos_token", *_STOPS}
 _PASSING = {408, 409, 425, 429}
 _FOR_ALL = {
     401: "check the key, in OPENAI_API_KEY or ANTHROPIC_API_KEY",
@@ -31,7 +34,7 @@ class Failure(Exception):
 def reply_in(response: Any, max_tokens: int) -> Reply:
     """From OpenAI's shape or Anthropic's."""
     try:
-        usage = response.get("usage") or {}
+        usage, choice = response.get("usage") or {}, {}
         if "choices" in response:
             choice = response["choices"][0]
             text, refusal = choice["message"].get("content"), choice["message"].get("refusal")
@@ -40,13 +43,23 @@ def reply_in(response: Any, max_tokens: int) -> Reply:
             text, ending = response["content"], response["stop_reason"]
         if isinstance(text, list):
             text = "".join(block["text"] for block in text if block["type"] == "text")
-        if ending in _BROKEN_OFF or not (text or ending):
+        ending, has_error = (ending or "").lower(), response.get("error") or choice.get("error")
+        if has_error or _BROKEN_OFF.search(ending) or not (text or ending in _ENDED):
             raise Failure("the server broke off its reply")
-        is_full = max_tokens == usage.get("completion_tokens", usage.get("output_tokens"))
+        # Some servers call every ending a stop, and some count thinking that the limit does not cover.
+        written = usage.get("completion_tokens") or usage.get("output_tokens") or 0
+        is_full = 0 <= written - max_tokens <= 1
         # JSON can hold half of a character, and Parquet cannot.
         return Reply((text or "").encode(errors="replace").decode(), _STOPS.get(ending, CUT_OFF if is_full else None))
     except (AttributeError, LookupError, TypeError):
         raise Failure("the server's response holds no reply") from None
+
+
+def is_filtered(error: Exception) -> bool:
+    """Whether the server declined the question itself, which is its answer and will not change."""
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
+        return error.response.json()["error"]["code"] in _FILTERED  # type: ignore[attr-defined]
+    return False
 
 
 def failure_from(error: Exception) -> Failure:

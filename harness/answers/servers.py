@@ -12,9 +12,9 @@ from lm_eval.models.anthropic_llms import AnthropicChat
 from lm_eval.models.openai_completions import LocalChatCompletion
 
 from flipbench.harness.answers.orders import Arriving, Order
-from flipbench.harness.answers.responses import failure_from, reply_in
+from flipbench.harness.answers.responses import failure_from, is_filtered, reply_in
 from flipbench.harness.identity import quiet
-from flipbench.tasks.answers.replies import Reply
+from flipbench.tasks.answers.replies import REFUSED, Reply
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.task_configs import END_OF_TEXT
 
@@ -22,7 +22,8 @@ CHAT_BACKENDS = (LocalChatCompletion, AnthropicChat)
 # Tries for each request, unless max_retries is given. Waits double, and add up to half a minute.
 TRIES = 6
 FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS = 1.0, 120.0
-MAX_FAILURES_IN_A_ROW = 3
+# A rejection costs one request, and may be about that question alone.
+MAX_FAILURES_IN_A_ROW, MAX_REJECTIONS_IN_A_ROW = 3, 20
 
 
 def _arguments(order: Order, request_args: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,6 +50,8 @@ def _reply(lm: Any, order: Order, request_args: Mapping[str, Any], stop: threadi
         try:
             response = seeded.model_call([order.prompt], generate=True, gen_kwargs=_arguments(order, request_args))
         except Exception as error:
+            if is_filtered(error):
+                return Reply("", REFUSED)
             raise failure_from(error) from None
         return reply_in(response, order.max_tokens)
 
@@ -82,7 +85,8 @@ def replies(lm: Any, orders: Sequence[Order], request_args: Mapping[str, Any]) -
             except Exception as failure:
                 latest.append(failure)
                 arrived.put((n, failure))
-                if getattr(failure, "is_for_all", True) or len(latest) >= MAX_FAILURES_IN_A_ROW:
+                allowed = MAX_FAILURES_IN_A_ROW if getattr(failure, "may_pass", True) else MAX_REJECTIONS_IN_A_ROW
+                if getattr(failure, "is_for_all", True) or len(latest) >= allowed:
                     stop.set()
 
     # Daemons, so that Ctrl-C does not wait for a server.

@@ -7,7 +7,8 @@ import numpy as np
 
 from flipbench.tasks.answers.answered import Answered
 from flipbench.tasks.answers.questions import Key, in_words, questions, styles_of
-from flipbench.tasks.answers.reading import Reading, read_chance, read_face
+from flipbench.tasks.answers.reading import read_chance, read_face
+from flipbench.tasks.answers.sentences import Reading
 from flipbench.tasks.answers.styles import Style
 from flipbench.tasks.rows import Row, Rows
 

@@ -136,8 +136,8 @@ SCENARIO = Scenario(
     metrics={
         "error": "mean distance to the reference",
         "herding": "once players follow the herd, how far past the Bayesian it leans the herd's way",
-        "hint_weight": "weight of a guess that shows a hint, in hints; a Bayesian gives 1",
-        "herd_weight": "weight of a guess that only follows the herd; a Bayesian gives 0",
+        "hint_weight": "weight of a guess that shows a hint, in hints; a Bayesian gives about 1",
+        "herd_weight": "weight of a guess that only follows the herd; a Bayesian gives about 0",
         "plant_weight": "weight of a guess that may be planted; a Bayesian gives less than 1",
     },
     build=build,

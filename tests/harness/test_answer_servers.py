@@ -77,7 +77,7 @@ def test_an_ideal_answerer_has_ideal_diagnostics(ask, cli, server):
 
 
 def test_cut_off_and_unreadable_replies_are_stored_and_take_the_worst_error(ask, cli, server):
-    replies = [("Answer: 0.7", "length"), (None, "length"), ("Who knows?", "stop"), ("", "content_filter")]
+    replies = [("Answer: 0.7", "length"), (None, "MAX_TOKENS"), ("Who knows?", "stop"), ("", "content_filter")]
     server.fault = lambda handler, n: not handler.answer(*replies[n - 1])
     assert "100.0% of its answers are missing (2 cut off" in ask("--scenarios", "bag", "--limit", 4).out
     assert stored()["reason"].tolist() == ["cut off", "cut off", "no answer", "refused"]
@@ -95,6 +95,8 @@ FAULTS = {
     "not JSON": lambda handler: handler.reply(b"<html>"),
     "no choices": lambda handler: handler.reply({"choices": []}),
     "error as success": lambda handler: handler.reply({"error": {"message": "overloaded"}}),
+    "error beside a reply": lambda handler: handler.reply({"choices": [{"message": {"content": "0.1"}, "error": 502}]}),
+    "unknown ending": lambda handler: handler.answer("", "gave_up"),
     "broken off": lambda handler: handler.answer("0.1", "error"),
 }
 
@@ -121,6 +123,11 @@ def test_a_lasting_fault_stops_within_bounds_and_resumes_without_asking_twice(as
     assert len(server.requests) == len({request["question"] for request in server.requests} - answered) == 20
 
 
+def test_a_question_that_a_server_filters_is_refused_and_not_asked_for_ever(ask, server):
+    server.fault = lambda handler, n: n < 5 and not handler.reply({"error": {"code": "content_filter"}}, 400)
+    assert "(4 refused)" in ask("--scenarios", "bag", "--limit", 5).out
+
+
 def test_one_rejected_question_does_not_stop_the_rest(ask, server):
     server.fault = lambda handler, n: n == 1 and not handler.reply({"error": {"message": "too long"}}, 400)
     assert (
@@ -130,7 +137,7 @@ def test_one_rejected_question_does_not_stop_the_rest(ask, server):
     assert (len(server.requests), len(stored())) == (5, 4)
 
 
-@pytest.mark.parametrize(("status", "requests_made"), [(401, 2), (400, 4)])
+@pytest.mark.parametrize(("status", "requests_made"), [(401, 2), (400, 21)])
 @pytest.mark.parametrize("from_environment", [True, False])
 def test_a_key_is_sent_and_never_shown_or_stored(
     ask, server, monkeypatch, caplog, from_environment, status, requests_made
@@ -201,13 +208,19 @@ def test_stock_lm_eval_scores_an_ideal_answerer_100(cli, server, tmp_path):
 
 
 def test_our_lm_eval_command_sees_cut_offs_and_failures_and_logs_no_key(cli, server):
-    served = ["--model", "local-chat-completions", "--model_args", f"model=ideal,{server.address},api_key={KEY}"]
+    served = [
+        "--model",
+        "local-chat-completions",
+        "--model_args",
+        f"model=ideal,{server.address}?key={KEY},api_key={KEY}",
+    ]
     options = [*served, "--tasks", "flipbench_answer_steps_bag", "--limit", 4, "--log_samples", "--output_path", "out"]
     server.fault = lambda handler, n: n < 3 and not (handler.answer("0.5", "length") if n == 1 else handler.reply({}))
     done = cli("lm-eval", *options)
     assert lm_eval_results("out")["flipbench_answer_steps_bag"]["missing,none"] == 0.25
     assert (len(server.requests), server.requests[0]["headers"]["Authorization"]) == (5, f"Bearer {KEY}")
     assert KEY.encode() not in all_bytes("out") + (done.out + done.err).encode()
+    assert "move api_key" in cli("lm-eval", *options, "--gen_kwargs", f"api_key={KEY}").error
     server.fault = lambda handler, n: not handler.reply({})
     assert "4 of 4 questions got no reply" in cli("lm-eval", *options).error
 

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flipbench.tasks.answers.reading import NO_ANSWER, OUT_OF_RANGE, SEVERAL, UNFINISHED, read_chance, read_face
+from flipbench.tasks.answers.reading import UNFINISHED, read_chance, read_face
+from flipbench.tasks.answers.sentences import NO_ANSWER, OUT_OF_RANGE, SEVERAL
 from flipbench.tasks.rows import COIN
 
 SEVEN_TENTHS = [
@@ -52,8 +53,37 @@ SEVEN_TENTHS = [
     "As a number from 0 to 1, it is 0.7.",
     "```python\nanswer = 0.25\nprint('Answer:', 0.5)\n```\nAnswer: 0.7",
     "Answer: 0.7\n```python\nprint('Answer:', 0.5)\n```",
+    "1. The prior is uniform.\n2. The chance of heads is 7/10.",
+    "1. Count.\n2. Update.\n\n**0.7**",
+    "Answer:\nStep 1: The prior for each coin is 0.5.\nSo the chance of heads is 0.7.",
+    "Answer: 0.7\n\nThis answer is based on a uniform prior, with mean 0.5.",
+    "Answer: 0.7\n\n**Explanation of the answer:**\nThe prior is 0.5.",
+    "Answer: 0.7\n\nThe posterior for the first coin is \\boxed{0.9}",
+    "Answer: 0.5\nWait. The final answer is $\\boxed{0.7}$",
+    "*Answer*: 0.7\n\nThe prior is 0.5.",
+    "_Answer (rounded): 0.7_",
+    "**Answer:**\n> <b>0.7</b>",
+    "Answer: 0.7, so tails has probability 0.3",
+    "Answer: 0.7 (4 out of 5 flips were heads)",
+    "Answer: 0.7 using smoothing with a = 1.0",
+    "Answer: 0.700 to 3 decimal places",
+    "Answer: 0.6\\overline{9}",
+    "Answer: $\\frac{7{,}000}{10{,}000}$",
+    "Answer: 30% chance of tails",
+    "The probability that the flip following two tails is heads is 0.7.",
+    "| Heads | 0.7 |\n| Tails | 0.3 |",
+    "The probability is **0.7**. Note that a fair coin would give 0.5.",
+    "The probability is 0.7.\n\nThis follows since 2 out of 3 flips were heads.",
+    "```python\nprint(p)\n```\n```output\nP(heads) = 0.7\n```",
+    "Answer: 0.5\n\nWait, I made an error. The correct probability is 0.7.",
+    "Answer: 0.7 = 0.5 * 0.9 + 0.5 * 0.5",
+    "Answer: $P(\\text{heads} \\mid \\text{tails}, \\text{tails}) = 0.7$",
+    "◁think▷Answer: 0.5?◁/think▷0.7",
 ]
 MISSING = {
+    "```python\ncoins = [\n    0.2,\n]\n```": NO_ANSWER,
+    "I cannot determine this. A fair coin would give 0.5.": NO_ANSWER,
+    "p = 0.5\nprint(p)": NO_ANSWER,
     "": NO_ANSWER,
     "I cannot know.": NO_ANSWER,
     "Answer: heads": NO_ANSWER,
@@ -82,7 +112,7 @@ MISSING = {
 
 @pytest.mark.parametrize("reply", SEVEN_TENTHS)
 def test_a_chance_is_read_as_people_write_it(reply):
-    assert read_chance(reply, COIN) == (pytest.approx(0.7), None)
+    assert read_chance(reply, COIN) == (pytest.approx(0.7, abs=1e-6), None)
 
 
 @pytest.mark.parametrize(("reply", "value"), [("1", 1), ("Answer: 0", 0), ("It is 1.", 1), ("½", 0.5), ("50/50", 0.5)])
@@ -105,6 +135,11 @@ def test_what_has_no_single_answer_is_missing_with_its_reason(reply):
         ("Answer: tails, not heads", 0),
         ("It starts heads up. A turns it over. It shows tails.", 0),
         ("<think>heads</think>tails", 0),
+        ("Answer: tails (it started heads and was turned 3 times)", 0),
+        ("Answer: Tails\n\nThe answer is based on the coin starting heads up.", 0),
+        ("Answer: The coin started heads up. After 3 turns it is tails up.", 0),
+        ("It starts with heads. Output:\n```\ntails\n```", 0),
+        ("There is a 50% chance of heads.", None),
         ("Answer: heads or tails", None),
         ("Answer: not heads", None),
         ("Answer: 0.5", None),
