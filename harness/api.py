@@ -111,19 +111,12 @@ def sweep(
     file: PathLike, *, out: PathLike | None = None, address: str | None = None, progress: bool = True
 ) -> pd.DataFrame:
     """Scores each model of a YAML file and renders their site. One row a model; a failed one does not raise."""
+    from flipbench.harness.sweeps.report import report
     from flipbench.harness.sweeps.sweep import run_units
     from flipbench.harness.sweeps.sweep_file import read_sweep
-    from flipbench.leaderboard.site import write_site
 
-    units, folder = read_sweep(Path(file)), Path(out or Path("runs/sweeps", Path(file).stem))
-    problems = run_units(units, folder, address, progress)
-    runs = {unit.name: Run(folder / unit.name) for unit in units if not problems[unit.name]}
-    scores = {name: score_run(run) for name, run in runs.items()}
-    frame = tables.sweep_frame({unit.name: scores.get(unit.name) or str(problems[unit.name]) for unit in units})
-    frame.attrs["text"] = tables.sweep_text(frame)
-    boards = Boards.of([(scores[name], run) for name, run in runs.items()], published.read_rechecks())
-    frame.attrs["page"] = str(write_site(boards, folder / validation.PAGE_FOLDER))
-    return frame
+    folder = Path(out or Path("runs/sweeps", Path(file).stem))
+    return report(folder, run_units(read_sweep(Path(file)), folder, address, progress))
 
 
 def build_dataset(folder: PathLike, *, seed: str | None = None, source: PathLike | None = None) -> pd.DataFrame:

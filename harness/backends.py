@@ -19,8 +19,8 @@ from flipbench.harness.answers.asker import can_answer
 from flipbench.harness.engine import memory
 from flipbench.harness.hf_backend import FlipbenchHF
 from flipbench.harness.identity import quiet
+from flipbench.harness.loading import as_saved
 from flipbench.harness.options import ENGINE_BACKEND, LOCAL_BACKENDS, TRANSFORMERS_BACKENDS, ModelOptions
-from flipbench.harness.own_head import own_head_kept
 from flipbench.harness.precision import is_quantised, loading_arguments
 from flipbench.harness.provenance import is_secret, package_versions, recorded_arguments, recorded_dtype
 from flipbench.leaderboard.run_info import ModelInfo, RunInfo
@@ -103,7 +103,7 @@ def with_key(kind: type, key: object) -> type:
 class Backend:
     def __init__(self, options: ModelOptions, model: ModelInfo, answering: bool = False) -> None:
         self._options, self._model = options, model
-        with self.explained(f"cannot load {model.name}"), quiet("lm_eval"), own_head_kept():
+        with self.explained(f"cannot load {model.name}"), quiet("lm_eval"), as_saved():
             kind, self._arguments = backend_class(options.backend), self._constructor_arguments()
             _check_kind(kind, options, answering)
             self.is_chat_server = issubclass(kind, servers.CHAT_BACKENDS)
@@ -145,9 +145,11 @@ class Backend:
             raise
         except Exception as error:
             reason = first_line(error)
+            if "instantiate the backend tokenizer" in reason:
+                reason = "it has no tokenizer that loads; name one with tokenizer=ORG/NAME in the model arguments"
             for name, value in self._options.model_args.items():
                 reason = reason.replace(str(value), f"<{name}>") if is_secret(name) else reason
-            raise FlipbenchError(f"{what}: {reason}") from error
+            raise FlipbenchError(f"{what}: {reason[:500]}") from error
 
     def describe(self, seed: str, prompt: str) -> RunInfo:
         """The run's record, as yet without scenarios or command. ``prompt`` is any that will be sent."""

@@ -31,9 +31,11 @@ def _dispatch(job: str, options: dict[str, Any]) -> int:
     if job == "compare":
         print(frame_text(result.reset_index()))
         deciding = result.loc[["overall"]] if "overall" in result.index else result
-        if gate and deciding["ci95_high"].isna().all():
-            raise FlipbenchError("too few sequences to tell a regression from noise; run at least 10 of each")
-        return REGRESSED if gate and (deciding["ci95_high"] < 0).any() else 0
+        if gate and (deciding["ci95_high"] < 0).any():
+            return REGRESSED
+        if gate and deciding["ci95_high"].isna().any():
+            raise FlipbenchError("too few sequences to tell a regression from noise; run at least 10 of each scenario")
+        return 0
     if job == "validate":
         for valid, message in zip(result["valid"], result["message"], strict=True):
             print(f"{'ok' if valid else 'FAILED'}: {message}")

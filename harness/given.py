@@ -16,7 +16,7 @@ _SET_BY_US = {"messages", "system", "model", "n", "stream", "seed", "until", "te
 _SET_BY_US |= {"max_tokens", "max_completion_tokens", "max_gen_toks"}
 
 
-def _parsed(arguments: Arguments, what: str) -> dict[str, Any]:
+def parsed(arguments: Arguments, what: str) -> dict[str, Any]:
     if not isinstance(arguments, str):
         return dict(arguments or {})
     from lm_eval.utils import simple_parse_args_string
@@ -38,7 +38,7 @@ def require_one_of(name: str, value: object, choices: Collection[str]) -> None:
 
 def model_options(model: Any, model_args: Arguments = None, **given: Any) -> ModelOptions:
     """Takes ``dtype``, ``revision`` and ``device`` from either place, since lm-eval has them in ``model_args``."""
-    arguments = _parsed(model_args, "model")
+    arguments = parsed(model_args, "model")
     if named := {"model", "pretrained"} & arguments.keys():
         raise FlipbenchError(f"leave {named.pop()}= out of the model arguments; MODEL names the model")
     given = {name: value for name, value in given.items() if value is not None}
@@ -52,7 +52,7 @@ def model_options(model: Any, model_args: Arguments = None, **given: Any) -> Mod
 
 
 def answer_options(request_args: Arguments = None, **given: Any) -> AnswerOptions:
-    options = AnswerOptions(request_args=_parsed(request_args, "request"), **given)
+    options = AnswerOptions(request_args=parsed(request_args, "request"), **given)
     require_one_of("style", options.style, STYLES)
     for name, (low, high) in _RANGES.items():
         if given.get(name) is not None and not low <= given[name] <= high:

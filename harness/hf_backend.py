@@ -14,8 +14,8 @@ from flipbench.harness.engine import memory
 from flipbench.harness.engine.core import Engine, Result
 from flipbench.harness.engine.packing import Request
 from flipbench.harness.guards import Pair, check_prompt, encode_pairs, unknown_token
+from flipbench.harness.loading import as_saved
 from flipbench.harness.options import PROGRESS_FORMAT
-from flipbench.harness.own_head import own_head_kept
 from flipbench.harness.precision import loading_arguments
 from flipbench.tasks.task_configs import TASK_PREFIX
 
@@ -49,7 +49,7 @@ class FlipbenchHF(HFLM):
             pretrained = _in_precision(pretrained, dtype)
             training = [module for module in pretrained.modules() if module.training]
         try:
-            with own_head_kept():
+            with as_saved():
                 super().__init__(pretrained, device=device, **kwargs)
         finally:
             for module in training:

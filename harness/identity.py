@@ -105,6 +105,10 @@ def identify(options: ModelOptions) -> ModelInfo:
         name, subfolder = public_name(model), str(options.model_args.get("subfolder", ""))
         marker = Path(subfolder, options.model_args.get("gguf_file", "config.json")).as_posix()
         if options.backend in LOCAL_BACKENDS and Path(model).is_dir():
+            if not Path(model, marker).is_file() and Path(model, ADAPTERS["peft"]).is_file():
+                raise FlipbenchError(
+                    f"{model} is an adapter; give its base model, and peft={model} as a model argument"
+                )
             if not Path(model, marker).is_file():
                 raise FlipbenchError(f"{model} has no {marker}; give the folder that `save_pretrained` wrote")
             if options.revision:

@@ -20,8 +20,8 @@ from flipbench.harness.engine.memory import best_device
 from flipbench.harness.guards import check_backend
 from flipbench.harness.hf_backend import is_flipbench
 from flipbench.harness.identity import identify, quiet
+from flipbench.harness.loading import as_saved
 from flipbench.harness.options import ENGINE_BACKEND, LOCAL_BACKENDS, ModelOptions
-from flipbench.harness.own_head import own_head_kept
 from flipbench.tasks import TASKS_PATH
 from flipbench.tasks.errors import FlipbenchError
 
@@ -85,7 +85,7 @@ def main(arguments: Sequence[str]) -> None:
     sys.argv = ["flipbench lm-eval", *arguments]
     cli = HarnessCLI()
     args = cli.parse_args()
-    with own_head_kept(), ExitStack() as changes:
+    with as_saved(), ExitStack() as changes:
         if hasattr(args, "include_path"):
             own = _prepare_run(args, changes) if args.command == "run" else list(filter(None, [args.include_path]))
             args.include_path = [str(TASKS_PATH), *own]

@@ -38,7 +38,7 @@ class Entry:
 def _titles(runs: Sequence[Scores]) -> list[str]:
     """Each run's title, with more detail only where two would be the same."""
     titles = [scores.info.title for scores in runs]
-    for detail in (lambda s: s.info.precision, lambda s: s.digest[:8]):
+    for detail in (lambda s: s.info.precision, lambda s: s.info.model.revision or "main", lambda s: s.digest[:8]):
         details: dict[str, set[str]] = {}
         for title, scores in zip(titles, runs, strict=True):
             details.setdefault(title, set()).add(detail(scores))

@@ -62,11 +62,24 @@ def scale_curves(ranked: Sequence[Entry]) -> list[Curve]:
     return curves
 
 
+def _stage(entry: Entry) -> str:
+    """What a revision such as ``stage2-step1000`` has before its step. Each stage counts from 0."""
+    stage, has_step, _ = (entry.scores.info.model.revision or "").partition("step")
+    return stage.strip("-_") if has_step else ""
+
+
 def training_curves(ranked: Sequence[Entry]) -> list[Curve]:
-    trainings: dict[str, list[tuple[int, Entry]]] = defaultdict(list)
+    families: dict[str, list[tuple[int, Entry]]] = defaultdict(list)
     for entry in ranked:
         if (step := entry.scores.info.model.step) is not None:
-            trainings[f"{_family(entry)}, {size_text(entry.scores.info.model.parameters)}"].append((step, entry))
+            parts = [_family(entry), _stage(entry), size_text(entry.scores.info.model.parameters)]
+            families[", ".join(filter(None, parts))].append((step, entry))
+    trainings: dict[str, list[tuple[int, Entry]]] = defaultdict(list)
+    for family, points in families.items():
+        # A step that comes twice shows that these are several trainings.
+        are_several = len({step for step, _ in points}) < len(points)
+        for step, entry in points:
+            trainings[family + f", {entry.scores.info.model.name}" * are_several].append((step, entry))
     return [
         _curve(name, [entry for _, entry in ordered], "Training step", [float(step) for step, _ in ordered])
         for name, points in sorted(trainings.items())

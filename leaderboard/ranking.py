@@ -74,6 +74,9 @@ def paired_difference(before: Scores, after: Scores) -> dict[str, Metric]:
                 differences[name] = common.draws([later[own.ids[n]] - own.consistency[n] for n in shared])
     if not differences:
         raise FlipbenchError("the two runs have no scored sequence in common")
+    # One that was begun, and stopped before any sequence was done, is shown as missing.
+    begun = [name for name, part in before.scenarios.items() if part.sequences and name in after.info.scenarios]
+    differences = {name: differences.get(name, np.array([np.nan])) for name in begun}
     if before.draws is not None and after.draws is not None:
         differences = {OVERALL: after.draws - before.draws} | differences
     return {name: Metric.from_draws(draws) for name, draws in differences.items()}

@@ -90,22 +90,3 @@ def frame_text(frame: pd.DataFrame) -> str:
 def board_text(board: Board) -> str:
     columns = ["rank_best", "rank_worst", "name", "kind", "consistency", "ci95_low", "ci95_high"]
     return "The answer track:\n" * (board.track == "answer") + frame_text(table_frame(board)[columns])
-
-
-def sweep_frame(outcomes: Mapping[str, Scores | str]) -> pd.DataFrame:
-    """From each run's scores, or the reason that it failed."""
-    records = [
-        (name, False, None, None, None, found)
-        if isinstance(found, str)
-        else (name, True, found.consistency.value, *(found.consistency.ci95 or (None, None)), found.unranked)
-        for name, found in outcomes.items()
-    ]
-    frame = pd.DataFrame(records, columns=["run", "finished", "consistency", "ci95_low", "ci95_high", "note"])
-    return frame.astype(dict.fromkeys(["consistency", "ci95_low", "ci95_high"], float))
-
-
-def sweep_text(frame: pd.DataFrame) -> str:
-    finished, failed = frame[frame["finished"]], frame[~frame["finished"]]
-    lines = [f"FAILED: {name}: {note}" for name, note in zip(failed["run"], failed["note"], strict=True)]
-    count = f"{len(finished)} of {len(frame)} finished."
-    return "\n".join([frame_text(finished.drop(columns="finished")), "", *lines, count])

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import ray
@@ -17,26 +16,32 @@ from flipbench.leaderboard.run_folder import run_files
 from flipbench.leaderboard.run_writer import RunWriter, writing
 from flipbench.tasks.errors import FlipbenchError, first_line
 
-_SEND_SECONDS = 2
+_SEND_SECONDS, _CHECK_SECONDS = 2, 5
 Files = dict[str, bytes]
+Sent = Files | str | None
 
 
-def _task(unit: Unit, stored: Files, folders: dict[str, shipping.Folder], driver: str) -> Iterator[Files | str | None]:
-    """Yields the run's files as they change, and last what ``work`` returned."""
+def _task(unit: Unit, out: Path, stored: Files, folders: dict[str, shipping.Folder], driver: str) -> Iterator[Sent]:
+    """Yields the run's files as they change, and last what ``work`` returned, with the driver's paths in it."""
     on_driver = NodeAffinitySchedulingStrategy(driver, soft=False)
     read: Any = ray.remote(shipping.read_chunk).options(num_cpus=0, scheduling_strategy=on_driver)
-    with TemporaryDirectory(prefix="flipbench-") as scratch, ThreadPoolExecutor(1) as thread:
-        unit = shipping.made_local(unit, folders, Path(scratch), lambda *place: ray.get(read.remote(*place)))
-        folder = Path(scratch, "run")
+    with shipping.scratch_folder() as scratch, ThreadPoolExecutor(1) as thread:
+        local = shipping.made_local(unit, folders, scratch, lambda *place: ray.get(read.remote(*place)))
+        folder = scratch / "run"
         RunWriter(folder).receive(stored)
-        working, is_done = thread.submit(work, unit, folder), False
+        working, is_done = thread.submit(work, local, folder), False
         while not is_done:
             is_done = bool(wait([working], _SEND_SECONDS).done)
             files = run_files(folder)
             if changed := {name: content for name, content in files.items() if stored.get(name) != content}:
                 yield changed
             stored = files
-        yield working.result()
+    problem = working.result()
+    yield problem and problem.replace(str(folder), str(out)).replace(local.model, unit.model)
+
+
+def _living_nodes() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 class Cluster:
@@ -45,37 +50,51 @@ class Cluster:
 
     def __init__(self, address: str) -> None:
         if address.startswith("ray://"):
-            raise FlipbenchError(
-                "Ray Client cannot stream results; run on a node of the cluster, with HOST:PORT or auto"
-            )
+            raise FlipbenchError("Ray Client cannot stream results; run on a cluster node, with HOST:PORT or auto")
         self._is_ours = not ray.is_initialized()
         try:
             if self._is_ours:
                 ray.init(address=address, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise FlipbenchError(f"cannot join a Ray cluster at {address} ({first_line(error)})") from error
-        self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        self._nodes = _living_nodes()
         self._driver, self._task = ray.get_runtime_context().get_node_id(), ray.remote(_task)
         self._running, self._lock, self._is_stopped = set[Any](), threading.Lock(), False
 
-    def _submit(self, unit: Unit, folder: Path) -> Any:
+    def _needs(self, unit: Unit) -> dict[str, float]:
         gpus = unit.gpus_needed(int(max(node.get("GPU", 0) for node in self._nodes)))
         # On a CPU a model takes a whole node, since two would compete for its memory.
         cpus = 1 if gpus or unit.is_served else min((n["CPU"] for n in self._nodes if n.get("CPU")), default=1)
-        task: Any = self._task.options(num_gpus=gpus, num_cpus=cpus, max_retries=0, name=f"flipbench {unit.name}")
+        return {"GPU": gpus, "CPU": cpus}
+
+    def _submit(self, unit: Unit, folder: Path, needs: dict[str, float]) -> Any:
+        options = {"num_gpus": needs["GPU"], "num_cpus": needs["CPU"], "name": f"flipbench {unit.name}"}
+        arguments = (unit, folder, run_files(folder), shipping.folders_of(unit), self._driver)
         with self._lock:
             if self._is_stopped:
                 raise WorkerDied
-            self._running.add(stream := task.remote(unit, run_files(folder), shipping.folders_of(unit), self._driver))
+            self._running.add(stream := self._task.options(max_retries=0, **options).remote(*arguments))
         return stream
 
+    def _received(self, stream: Any, needs: dict[str, float]) -> Iterator[Sent]:
+        """Ray itself would wait for ever for a node that has gone."""
+        while True:
+            if ray.wait([stream], timeout=_CHECK_SECONDS)[0]:
+                if (sent := next(stream, None)) is None:
+                    return
+                yield ray.get(sent)
+            elif not any(all(node.get(kind, 0) >= n for kind, n in needs.items()) for node in _living_nodes()):
+                raise FlipbenchError("no node that could run it is left in the cluster")
+
     def work(self, unit: Unit, folder: Path) -> str | None:
+        needs = self._needs(unit)
         with writing(folder) as writer:
-            stream = self._submit(unit, folder)
+            stream, is_done = self._submit(unit, folder, needs), False
             try:
-                for sent in map(ray.get, stream):
+                for sent in self._received(stream, needs):
                     if not isinstance(sent, dict):
-                        return None if sent is None else str(sent)
+                        is_done = True
+                        return sent
                     writer.receive(sent)
             except ray.exceptions.RayTaskError as error:
                 return f"its node could not run it ({first_line(error.cause)})"
@@ -84,7 +103,8 @@ class Cluster:
             finally:
                 with self._lock:
                     self._running.remove(stream)
-                    ray.cancel(stream, force=True)
+                    if not is_done:
+                        ray.cancel(stream, force=True)
         raise WorkerDied
 
     def stop(self) -> None:

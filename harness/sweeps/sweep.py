@@ -68,4 +68,4 @@ def run_units(units: Sequence[Unit], out: Path, address: str | None, progress: b
         for done in as_completed(working):
             problems[working[done]] = done.result()
             say(f"[{len(problems)}/{len(units)}] {working[done]}: {'FAILED' if done.result() else 'done'}")
-    return problems
+    return {unit.name: problems[unit.name] for unit in units}

@@ -1,28 +1,22 @@
 """A sweep's YAML file, and the units that it stands for."""
 
-import glob
 import re
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, RootModel, ValidationError, model_validator
 
 from flipbench.data_cards.located_yaml import LocatedYaml
-from flipbench.harness.given import run_options
+from flipbench.harness.given import parsed, run_options
 from flipbench.harness.identity import OTHER_MODELS, public_name, with_adapters
 from flipbench.harness.runner import chosen, folder_name
+from flipbench.harness.sweeps.checkpoints import Found, beside, find
 from flipbench.harness.sweeps.unit import Unit
 from flipbench.leaderboard.run_info import ModelInfo
 from flipbench.leaderboard.validation import PAGE_FOLDER
 from flipbench.tasks.errors import FlipbenchError
-from flipbench.tasks.limits import MAX_SWEEP_MODELS
-
-_STEP = re.compile(
-    r"(?:^|(?:step|checkpoint|ckpt|iter)[-_=]?)(\d+)$|(?:step|checkpoint|ckpt|iter)[-_=]?(\d+)[-_]", re.I
-)
-_WILDCARD = re.compile(r"[*?\[]")
+from flipbench.tasks.files import check_size
+from flipbench.tasks.limits import MAX_SWEEP_BYTES, MAX_SWEEP_MODELS
 
 
 def _typed(arguments: Any, depth: int = 2) -> Any:
@@ -75,6 +69,8 @@ class _Settings(BaseModel):
         if not isinstance(given, dict):
             raise ValueError("expected a list of models")
         named = {re.sub("[- ]", "_", name): value for name, value in given.items() if value not in ("", "~", "null")}
+        if {"revision", "revisions"} <= named.keys():
+            raise ValueError("give revision or revisions, not both")
         return {"revision" if name == "revisions" else name: value for name, value in named.items()}
 
 
@@ -85,7 +81,7 @@ class _Entry(_Settings):
     step: int | None = None
 
 
-_Entries = Annotated[list[_Entry], Field(min_length=1, max_length=MAX_SWEEP_MODELS)]
+_Entries = Annotated[list[_Entry], Field(min_length=1)]
 
 
 class _Sweep(_Settings):
@@ -94,74 +90,48 @@ class _Sweep(_Settings):
     dataset: str | None = None
 
 
-def _beside(name: str, base: Path) -> str:
-    """A folder that is named from the sweep's file, or else from here. Anything else is left for the Hub."""
-    found = next((path for root in (base, Path()) if (path := root / Path(name).expanduser()).is_dir()), None)
-    return str(found.absolute()) if found else name
-
-
-def _step(name: str) -> int | None:
-    return int(found[1] or found[2]) if (found := _STEP.search(name)) else None
-
-
-def _checkpoint(folder: Path, unnamed: int) -> dict[str, Any]:
-    """Labels from its last ``unnamed`` path parts. A training's checkpoints share a name, which makes them a curve."""
-    for part in [folder, *folder.parents][:unnamed]:
-        if (step := _step(part.name)) is not None:
-            return {"name": part.parent.resolve().name, "step": step}
-    return {"name": "-".join(folder.parts[-unnamed:])} if unnamed > 1 else {}
-
-
-def _models(entry: _Entry, base: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each model that an entry stands for, with the labels that its name implies."""
-    if _WILDCARD.search(entry.model) and not Path(_beside(entry.model, base)).is_dir():
-        pattern = Path(entry.model).expanduser()
-        unnamed = len(pattern.parts) - next(n for n, part in enumerate(pattern.parts) if _WILDCARD.search(part))
-        for root in (base, Path()):
-            paths = (root / name for name in glob.iglob(str(pattern), root_dir=root))  # noqa: PTH207
-            if found := list(islice((path.absolute() for path in paths if path.is_dir()), MAX_SWEEP_MODELS + 1)):
-                yield from sorted(
-                    ((str(p), _checkpoint(p, unnamed)) for p in found), key=lambda m: (m[1].get("step", 0), m[0])
-                )
-                return
-        raise FlipbenchError(f"{entry.model} matches no folder")
-    model = _beside(entry.model, base)
-    if entry.revision:
-        yield from ((model, {"revision": revision, "step": _step(revision)}) for revision in entry.revision)
-    else:
-        yield model, _checkpoint(Path(model), 1) if Path(model).is_dir() else {}
-
-
-def _units(sweep: _Sweep, entry: _Entry, base: Path) -> Iterator[Unit]:
-    shared, own = sweep.model_dump(exclude={"models"}), entry.model_dump(exclude={"model", "revision"})
-    for model, implied in _models(entry, base):
-        options = {
-            name: value for layer in (shared, implied, own) for name, value in layer.items() if value is not None
-        }
-        gpus = options.pop("gpus", None)
-        if "dataset" in options:
-            options["dataset"] = _beside(options["dataset"], base)
-        given, asked = run_options(model, **options)
-        options["model_args"] = {
-            k: _beside(str(v), base) if k in OTHER_MODELS else v for k, v in given.model_args.items()
-        }
-        options |= {"dtype": given.dtype, "revision": given.revision, "device": given.device}
-        chosen(asked)
-        name = given.name or with_adapters(public_name(model), given.model_args)
-        revision = None if given.revision == f"step{given.step}" else given.revision
-        labels = ModelInfo(name=name, revision=revision, step=given.step, family=given.family)
-        folder = folder_name(labels, given.chat, asked.answering, given.dtype * (given.dtype != "auto"))
-        yield Unit(folder, model, options, gpus)
+def _unit(sweep: _Sweep, entry: _Entry, found: Found, base: Path) -> Unit:
+    implied = {"name": found.name, "revision": found.revision, "step": found.step}
+    layers = [sweep.model_dump(exclude={"models"}), implied, entry.model_dump(exclude={"model", "revision"})]
+    options = {name: value for layer in layers for name, value in layer.items() if value is not None}
+    for kind in ("model", "request"):
+        merged = {k: v for layer in layers for k, v in parsed(layer.get(f"{kind}_args"), kind).items()}
+        options[f"{kind}_args"] = merged or None
+    if "dataset" in options:
+        options["dataset"] = beside(options["dataset"], base)
+    gpus = options.pop("gpus", None)
+    given, asked = run_options(found.model, **options)
+    chosen(asked)
+    arguments = {name: beside(str(v), base) if name in OTHER_MODELS else v for name, v in given.model_args.items()}
+    arguments |= {"peft": found.adapter} if found.adapter else {}
+    options |= {"model_args": arguments, "dtype": given.dtype, "revision": given.revision, "device": given.device}
+    labels = ModelInfo(
+        name=given.name or with_adapters(public_name(found.model), arguments),
+        revision=None if given.revision == f"step{given.step}" else given.revision,
+        step=given.step,
+        family=given.family,
+    )
+    folder = folder_name(labels, given.chat, asked.answering, given.dtype * (given.dtype != "auto"))
+    return Unit(folder, found.model, options, gpus)
 
 
 def read_sweep(path: Path) -> list[Unit]:
     """Checks every setting that can be checked without a model, before any is run."""
+    check_size(path, MAX_SWEEP_BYTES)
     file, keys = LocatedYaml(path), [*_Entry.model_fields, *_Sweep.model_fields, "revisions"]
     sweep = _Sweep(models=file.read(RootModel[_Entries], keys).root) if file.is_list else file.read(_Sweep, keys)
     units: dict[str, Unit] = {}
+    trainings: dict[str | None, Path] = {}
     for number, entry in enumerate(sweep.models):
         try:
-            for unit in _units(sweep, entry, path.parent):
+            for found in find(entry.model, entry.revision or (), path.parent):
+                unit = _unit(sweep, entry, found, path.parent)
+                if (
+                    found.training
+                    and not entry.name
+                    and trainings.setdefault(found.name, found.training) != found.training
+                ):
+                    raise FlipbenchError(f"two trainings would be called {found.name}; give each its own name")
                 if units.setdefault(unit.name.lower(), unit) != unit or unit.name.lower() == PAGE_FOLDER:
                     raise FlipbenchError(f"two things would be written to {unit.name}; give each its own name or step")
                 if len(units) > MAX_SWEEP_MODELS:

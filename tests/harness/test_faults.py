@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 from flipbench.harness import api, runner
 from flipbench.harness.engine import memory
@@ -150,3 +151,10 @@ def test_weights_that_changed_under_the_same_path_are_never_mixed_in(cli, tiny_m
     save_tiny_llama(folder, initializer_range=0.1)
     assert "weights fingerprint" in cli("run", folder, *OPTIONS, "--out", "run").error
     assert Run("run").digest == before
+
+
+def test_a_checkpoint_whose_weights_do_not_load_is_never_scored_as_noise(cli, tiny_model, tmp_path):
+    weights = shutil.copytree(tiny_model, tmp_path / "compiled") / "model.safetensors"
+    save_file({f"_orig_mod.{name}": tensor for name, tensor in load_file(weights).items()}, weights)
+    for command in (["run", "compiled"], ["lm-eval", "--model_args", "pretrained=compiled", "--tasks", "flipbench"]):
+        assert "lacks 21 of the model's weights, such as lm_head.weight, and has others" in cli(*command).error

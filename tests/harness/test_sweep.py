@@ -14,6 +14,7 @@ import pytest
 
 from flipbench.harness import api
 from flipbench.harness.sweeps import machine
+from flipbench.harness.sweeps.report import report
 from flipbench.harness.sweeps.sweep import run_units
 from flipbench.harness.sweeps.sweep_file import read_sweep
 from flipbench.harness.sweeps.unit import Unit, WorkerDied
@@ -57,6 +58,7 @@ def test_a_file_expands_to_revisions_and_checkpoints_with_shared_settings(tmp_pa
     text = """
     Scenarios: bag, switch
     dtype: float32
+    model_args: add_bos_token=False
     models:
       - org/plain
       - org/plain
@@ -68,7 +70,7 @@ def test_a_file_expands_to_revisions_and_checkpoints_with_shared_settings(tmp_pa
     hub = ["org--plain-float32", "org--pythia-step1000-float32", "org--pythia-main-float32"]
     assert [unit.name for unit in units] == [*hub, "a-step20", "a-step100", "x-final-chat", "y-final-chat"]
     assert [unit.options.get("step") for unit in units] == [None, 1000, None, 20, 100, None, None]
-    assert (units[1].gpus, units[1].options["model_args"]) == (2, {"max_length": 900})
+    assert (units[1].gpus, units[1].options["model_args"]) == (2, {"add_bos_token": False, "max_length": 900})
     assert (units[3].model, units[3].options["scenarios"]) == (str(tmp_path / "a/step_20/hf"), ["bag", "switch"])
 
 
@@ -81,13 +83,16 @@ def test_a_file_expands_to_revisions_and_checkpoints_with_shared_settings(tmp_pa
         ("- a\n- nothing-*", r"line 2: nothing-\* matches no folder"),
         ("models:\n- a\n- {model: b, scenarios: bagg}", "line 3: there is no scenario 'bagg'"),
         ("- {model: a, name: x}\n- {model: b, name: x}", "line 2: two things would be written to x"),
+        ("- a/out/step-1\n- b/out/step-2", "line 2: two trainings would be called out"),
         ("- {model: a, step: -1}", "line 1: step: "),
         ("- {model: a, seed: x}", "seed is not a setting here"),
         (f"- {{model: a, revisions: {list(range(1001))}}}", "limit of 1,000 models"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_mistake_is_named_with_its_line_before_anything_runs(tmp_path, text, message):
+    for folder in ("a/out/step-1", "b/out/step-2"):
+        (tmp_path / folder).mkdir(parents=True)
     with pytest.raises(FlipbenchError, match=message):
         units_of(tmp_path, text)
 
@@ -102,6 +107,22 @@ def test_one_failure_stops_nothing_and_checkpoints_draw_a_curve(cli, training, t
     out = tmp_path / "runs/sweeps/mine"
     assert_same_as_serial(out, training)
     assert json.loads(re.search("data-plot='(.*?)'", (out / "site/scale.html").read_text())[1])["x"] == list(STEPS)
+    (out / "broken").mkdir()
+    later = report(out, {"mine-step40": None, "broken": None})
+    assert later["finished"].tolist() == [True, False]
+    assert "mine (step 5)" in (out / "site/index.html").read_text()
+
+
+def test_trainings_and_adapters_keep_their_own_names(tmp_path):
+    for folder in ("exp/a/saves/ckpt-2-step-10", "exp/b/saves/ckpt-3-step-20", "meg/iter_007/hf", "lora/checkpoint-3"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "lora/checkpoint-3/adapter_config.json").write_text('{"base_model_name_or_path": "org/base"}')
+    units = units_of(tmp_path, "[exp/*/saves/*, meg/iter_007/hf, lora/*]")
+    assert [unit.name for unit in units] == ["a-saves-step10", "b-saves-step20", "meg-step7", "lora-step3"]
+    assert (units[-1].model, units[-1].options["model_args"]) == (
+        "org/base",
+        {"peft": str(tmp_path / "lora/checkpoint-3")},
+    )
 
 
 def test_each_gpu_has_one_worker_at_a_time_and_a_dead_one_is_replaced(monkeypatch, tmp_path):
@@ -202,6 +223,12 @@ def test_a_ray_cluster_whose_workers_are_killed_gives_a_serial_runs_results(trai
         task_process(cluster, "ideal").kill()
         held.set()
         printed, errors = sweep.communicate(timeout=400)
+        assert not list(Path(environment["TMPDIR"]).glob("flipbench-task-*"))
+        (tmp_path / "sweep.yaml").write_text("- {model: mine/checkpoint-5, name: stranded, gpus: 1}")
+        stranded = start_sweep(tmp_path, "--address", address, environment=environment)
+        wait_for(lambda: task_process(cluster, "stranded"), stranded)
+        print(file=cluster.stdin, flush=True)
+        assert "FAILED: stranded-step5: no node that could run it is left" in stranded.communicate(timeout=200)[0]
     assert (sweep.returncode, "3 of 4 finished" in printed) == (1, True), printed + errors
     assert "FAILED: org--large: it asks for 3 GPUs, and no machine has more than 2" in printed
     assert errors.count("its worker died") == 2

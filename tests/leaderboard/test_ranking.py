@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,8 @@ def test_compare_is_paired_and_gates_only_on_a_real_regression(good_run, cli, tm
     assert cli("compare", good_run, worse).code == 0
     few = write_run(tmp_path / "few", "org/few", 2, limit=3)
     assert "too few sequences" in cli("compare", good_run, few, "--fail-on-regression").error
+    (twin / "predictions/bag.parquet").unlink()
+    assert "too few sequences" in cli("compare", good_run, twin, "--fail-on-regression").error
 
 
 @pytest.mark.parametrize("name", ["=HYPERLINK(1)", "+1", "-2+3", "@x"])
@@ -116,3 +119,14 @@ def test_a_run_is_shown_beside_the_published_ones(good_run, tmp_path):
     assert (tmp_path / "site/index.html").stat().st_size + sum(
         path.stat().st_size for path in (tmp_path / "site/static").rglob("*") if path.is_file()
     ) < 500_000
+
+
+def test_separate_trainings_and_stages_get_separate_curves(tmp_path):
+    trainings = [("a", None, "twins"), ("b", None, "twins"), ("c", "stage1-", None), ("c", "stage2-", None)]
+    for number, (name, stage, family) in enumerate(trainings):
+        for step in (10, 20 + bool(stage) * number):
+            revision = stage and f"{stage}step{step}"
+            write_run(tmp_path / f"runs/{number}-{step}", name, step=step, revision=revision, family=family)
+    api.leaderboard(tmp_path / "runs", out=tmp_path / "site")
+    curves = re.findall("<h3>(.*)</h3>", (tmp_path / "site/scale.html").read_text())
+    assert [curve.replace(", –", "") for curve in curves] == ["c, stage1", "c, stage2", "twins, a", "twins, b"]
