@@ -53,11 +53,12 @@ def lead(board: Board) -> str:
 
 
 def missing_text(scores: Scores) -> str:
+    kind = "ranked answers" if scores.scenarios.keys() & set(RANKED) else "answers"
     if not scores.missing:
-        return "Every reply gave an answer."
+        return f"None of its {kind} is missing."
     reasons = ", ".join(f"{count} {reason}" for reason, count in scores.reasons.items())
     remedy = " A run with a higher --max-tokens would cut off fewer." * (CUT_OFF in scores.reasons)
-    return f"{scores.missing:.1%} of its answers are missing ({reasons}), and take the worst possible error.{remedy}"
+    return f"{scores.missing:.1%} of its {kind} are missing ({reasons}), and take the worst possible error.{remedy}"
 
 
 def _causes(scores: Scores) -> Iterator[str]:

@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from transformers import GenerationConfig
+from transformers.cache_utils import DynamicLayer
 
 from flipbench.harness.engine import architectures, memory
 from flipbench.tasks.errors import FlipbenchError
 
 # Finished replies leave the batch after this many tokens at most.
 _CHUNK = 16
+# A step costs little more for this many replies than for one, so a batch's last few wait for as many others.
+_GATHERED = 16
 
 
 class Job(NamedTuple):
@@ -20,6 +23,11 @@ class Job(NamedTuple):
     max_tokens: int
     temperature: float = 0
     seed: int = 0
+    begun: tuple[int, ...] = ()
+
+    @property
+    def context(self) -> tuple[int, ...]:
+        return self.prompt + self.begun
 
 
 class Written(NamedTuple):
@@ -34,6 +42,9 @@ class _Sampler:
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.rows = [(job.temperature, random.Random(job.seed).random) for job in jobs]
+        for job, (_, uniform) in zip(jobs, self.rows, strict=True):
+            for _ in job.begun:
+                uniform()
 
     def __call__(self, _: Tensor, logits: Tensor) -> Tensor:
         if not logits.amax(dim=-1).isfinite().all():
@@ -43,6 +54,24 @@ class _Sampler:
                 totals = (logits[row] / temperature).softmax(dim=-1).cumsum(dim=-1)
                 logits[row, torch.searchsorted(totals, uniform() * totals[-1])] = torch.inf
         return logits
+
+
+class _RoomyLayer(DynamicLayer):
+    """Leaves room after its keys and values. transformers copies them all for each new token."""
+
+    keys: Tensor
+    values: Tensor
+    _buffers: tuple[Tensor, ...] = ()
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        old: tuple[Tensor, Tensor] = self.keys, self.values
+        start, end = old[0].shape[2], old[0].shape[2] + keys.shape[2]
+        if not self._buffers or old[0]._base is not self._buffers[0] or end > self._buffers[0].shape[2]:
+            self._buffers = tuple(torch.nn.functional.pad(part, (0, 0, 0, end - start + 4 * _CHUNK)) for part in old)
+        for buffer, new in zip(self._buffers, (keys, values), strict=True):
+            buffer[:, :, start:end] = new
+        self.keys, self.values = (buffer[:, :, :end] for buffer in self._buffers)
+        return self.keys, self.values
 
 
 def _padded(prompts: Sequence[tuple[int, ...]], pad: int, left: bool, device: Any) -> tuple[Tensor, Tensor]:
@@ -66,57 +95,78 @@ def _generate(model: Any, ids: Tensor, mask: Tensor, ends: Collection[int], **op
     finally:
         model.generation_config = own
     cache = getattr(output, "cache", None)
+    for layer in getattr(cache, "layers", ()):
+        if type(layer) is DynamicLayer and layer.get_seq_length():
+            layer.__class__ = _RoomyLayer
     return output.sequences, cache if hasattr(cache, "reorder_cache") else None
 
 
-def write_batch(model: Any, jobs: Sequence[Job], ends: Collection[int]) -> Iterator[dict[int, Written]]:
-    """Yields replies by their place in ``jobs``, as they end."""
+def _write_batch(
+    model: Any, jobs: dict[int, Job], ends: Collection[int], may_leave: int
+) -> Iterator[dict[int, Written]]:
+    """Keeps ``jobs`` as those that are unfinished, each with what it has written, until ``may_leave`` remain."""
     is_causal, cache = not model.config.is_encoder_decoder, None
-    distinct = {prompt: n for n, prompt in enumerate(dict.fromkeys(job.prompt for job in jobs))}
+    distinct = {context: n for n, context in enumerate(dict.fromkeys(job.context for job in jobs.values()))}
     ids, mask = _padded(list(distinct), min(ends), is_causal, model.device)
     # transformers cannot go on from the state of a model that has no attention.
     resumes = is_causal and any("Attention" in type(module).__name__ for module in model.modules())
     if resumes and len(distinct) < len(jobs):  # Samples of one prompt read it once.
         _, cache = _generate(model, ids[:, :-1], mask[:, :-1], ends, max_new_tokens=1)
-    kept, sampler = [distinct[job.prompt] for job in jobs], _Sampler(jobs)
-    active, written = list(range(len(jobs))), [list[int]() for _ in jobs]
-    while active:
+    kept, sampler = [distinct[job.context] for job in jobs.values()], _Sampler(list(jobs.values()))
+    while len(jobs) > may_leave:
         if cache is not None and kept != list(range(len(ids))):
             cache.reorder_cache(ids.new_tensor(kept))
-        ids, mask, room = ids[kept], mask[kept], [jobs[n].max_tokens - len(written[n]) for n in active]
+        ids, mask, room = ids[kept], mask[kept], [job.max_tokens - len(job.begun) for job in jobs.values()]
         # Short at first, since many replies are a few words.
-        chunk = min(_CHUNK, max(4, len(written[active[0]])), *room) if resumes else max(room)
+        chunk = min(_CHUNK, max(2, *(len(job.begun) for job in jobs.values())), *room) if resumes else max(room)
         longer, cache = _generate(model, ids, mask, ends, max_new_tokens=chunk, logits_processor=[sampler], cache=cache)
-        new, done = longer[:, ids.shape[1] if is_causal else 1 :], {}
-        for n, tokens, left in zip(active, new.tolist(), room, strict=True):
+        new, done, kept = longer[:, ids.shape[1] if is_causal else 1 :], {}, []
+        for row, (n, tokens, left) in enumerate(zip(list(jobs), new.tolist(), room, strict=True)):
             end = next((place for place, token in enumerate(tokens[:left]) if token in ends), None)
-            written[n] += tokens[:left][:end]
-            if end is not None or len(written[n]) == jobs[n].max_tokens:
-                done[n] = Written(written[n], is_cut_off=end is None)
+            jobs[n] = jobs[n]._replace(begun=(*jobs[n].begun, *tokens[:left][:end]))
+            if end is None and len(tokens) < left:
+                kept.append(row)
+            else:
+                done[n] = Written(list(jobs.pop(n).begun), is_cut_off=end is None)
         yield done
-        kept = [place for place, n in enumerate(active) if n not in done]
-        active, sampler.rows = [active[place] for place in kept], [sampler.rows[place] for place in kept]
+        sampler.rows = [sampler.rows[row] for row in kept]
         ids, mask = longer, torch.cat([mask, torch.ones_like(new)], dim=1)
 
 
+def _take_batch(model: Any, queue: dict[int, Job], share: float) -> dict[int, Job]:
+    """Removes the queue's last jobs, as many as fit in ``share`` of the budget."""
+    batch, contexts, longest = dict[int, Job](), set[tuple[int, ...]](), 0
+    bytes_a_token, free, tokens = memory.reply_budget(model)
+    threshold = architectures.rope_threshold(model.config)
+    for n in reversed(queue):
+        job = queue[n]
+        contexts.add(job.context)
+        longest = max(longest, len(job.prompt) + job.max_tokens)
+        fits = (
+            (len(batch) + 1) * longest * bytes_a_token <= share * free
+            and len(batch) + 1 <= share * (memory.CPU_REPLIES if model.device.type == "cpu" else memory.GPU_REPLIES)
+            and (job.begun or len(contexts) * max(map(len, contexts)) <= share * tokens)
+            # Past its threshold, a model's positions depend on the longest row of the batch.
+            and longest <= threshold
+        )
+        if batch and not fits:
+            break
+        batch[n] = job
+    return {n: queue.pop(n) for n in batch}
+
+
 def write(model: Any, jobs: Sequence[Job], ends: Collection[int]) -> Iterator[dict[int, Written]]:
-    """Yields replies by their place in ``jobs``. ``ends`` are the tokens that end one."""
-    waiting = sorted(range(len(jobs)), key=lambda n: (jobs[n].max_tokens, len(jobs[n].prompt), jobs[n].prompt))
-    share, threshold = 1.0, architectures.rope_threshold(model.config)
-    while waiting:
-        longest = jobs[waiting[-1]]
-        size = max(int(share * memory.reply_batch(model, len(longest.prompt), longest.max_tokens)), 1)
-        # Past its threshold, a model's positions depend on the longest row of the batch.
-        if any(len(jobs[n].prompt) + jobs[n].max_tokens > threshold for n in waiting[-size:]):
-            size = 1
-        batch = [n for n in waiting[-size:] if len(jobs[n].prompt) <= 2 * len(longest.prompt)]
-        finished: set[int] = set()
+    """Yields replies by their place in ``jobs``, as they end. ``ends`` are the tokens that end one."""
+    waiting = dict(sorted(enumerate(jobs), key=lambda item: (item[1].max_tokens, len(item[1].prompt), item[1].prompt)))
+    gathered, share = dict[int, Job](), 1.0
+    while waiting or gathered:
+        queue = gathered if len(gathered) >= _GATHERED or not waiting else waiting
+        size = len(batch := _take_batch(model, queue, share))
         try:
-            for done in write_batch(model, [jobs[n] for n in batch], ends):
-                finished |= {batch[place] for place in done}
-                yield {batch[place]: reply for place, reply in done.items()}
+            yield from _write_batch(model, batch, ends, size // 4 if waiting or gathered else 0)
+            gathered |= batch
         except RuntimeError as error:
             if not memory.is_out_of_memory(error) or size == 1:
                 raise
             share /= 2
-        waiting[-size:] = [n for n in waiting[-size:] if n not in finished]
+            queue |= batch

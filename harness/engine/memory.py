@@ -12,8 +12,7 @@ from flipbench.harness.engine.packing import Budget
 _WEIGHTS_SHARE = 0.8
 _CPU_TOKENS = 1536
 _CPU_LOGITS = 2**24
-_CPU_REPLY_TOKENS = 3072
-_MAX_REPLIES = 256
+CPU_REPLIES, GPU_REPLIES = 64, 256
 _GPU_ROW_TOKENS = 1024
 _GPU_MAX_TOKENS = 2**16
 # Tokens times parameters in about ten seconds. A killed run loses the batches that were under way.
@@ -70,14 +69,13 @@ def budget_for(model: Any) -> Budget:
     return replace(budget, row_tokens=min(budget.row_tokens, tokens), batch_tokens=tokens)
 
 
-def reply_batch(model: Any, prompt_tokens: int, reply_tokens: int) -> int:
-    """How many replies to write at once: their keys and values, at full length, take half of free memory at most."""
+def reply_budget(model: Any) -> tuple[int, int, int]:
+    """The bytes of a token's keys and values, the bytes that a batch's may take, and the tokens to read at once."""
     config, hidden = model.config.get_text_config(decoder=True), model.get_input_embeddings().weight.shape[1]
     heads = getattr(config, "num_attention_heads", None) or 1
     width = hidden * (getattr(config, "num_key_value_heads", None) or heads) // heads
-    bytes_each = 2 * config.num_hidden_layers * width * model.dtype.itemsize * (prompt_tokens + reply_tokens)
-    tokens = _CPU_REPLY_TOKENS if model.device.type == "cpu" else budget_for(model).batch_tokens
-    return min(free_bytes(str(model.device))[0] // 2 // bytes_each, tokens // prompt_tokens, _MAX_REPLIES)
+    tokens = budget_for(model).batch_tokens * (2 if model.device.type == "cpu" else 1)
+    return 2 * config.num_hidden_layers * width * model.dtype.itemsize, free_bytes(str(model.device))[0] // 2, tokens
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -56,7 +56,17 @@ def test_samples_follow_the_models_odds_whatever_their_batch():
     assert together(model, jobs[5:8]) == drawn[5:8]
 
 
-def test_out_of_memory_halves_the_batch(monkeypatch):
+def test_long_replies_that_move_to_a_later_batch_go_on_as_they_would_have(monkeypatch):
+    model = tiny("llama", "sdpa", max_position_embeddings=200)
+    jobs = [job._replace(max_tokens=150, temperature=n % 2, seed=n) for n, job in enumerate(some_jobs(40))]
+    expected = [together(model, [job])[0] for job in jobs]
+    assert max(len(reply.tokens) for reply in expected) > 100
+    monkeypatch.setattr(memory, "CPU_REPLIES", 8)
+    assert together(model, jobs) == expected
+    assert expected[::2] == [alone(model, job) for job in jobs[::2]]
+
+
+def test_out_of_memory_halves_the_batch():
     model, jobs = tiny("llama"), some_jobs()
     expected = together(model, jobs)
 
@@ -64,6 +74,5 @@ def test_out_of_memory_halves_the_batch(monkeypatch):
         if len(inputs[0]) > 2:
             raise torch.OutOfMemoryError("out of memory")
 
-    monkeypatch.setattr(memory, "reply_batch", lambda *_: 8)
     model.get_input_embeddings().register_forward_pre_hook(refuse_many)
     assert together(model, jobs) == expected
