@@ -23,7 +23,8 @@ class _Loader(yaml.BaseLoader):
             name = str(key.value).strip().lower()
             if name in mapping:
                 raise yaml.MarkedYAMLError(problem=f"{name} is given twice; keep one", problem_mark=key.start_mark)
-            mapping[name] = self.construct_object(value, deep=True)
+            # The names of arguments are another program's, and keep their case.
+            mapping[name] = (yaml.BaseLoader("") if name.endswith("args") else self).construct_object(value, deep=True)
         if isinstance(mapping.get("<<"), dict):
             merged = mapping.pop("<<")
         return merged | mapping

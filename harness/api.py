@@ -12,7 +12,8 @@ from flipbench.leaderboard import published, tables, validation
 from flipbench.leaderboard.board import Boards, Source
 from flipbench.leaderboard.downloads import table_frame
 from flipbench.leaderboard.ranking import paired_difference
-from flipbench.leaderboard.run_folder import Run, find_runs
+from flipbench.leaderboard.rechecks import RECHECKS, read_rechecks, record_recheck
+from flipbench.leaderboard.run_folder import PAGE_FOLDER, Run, find_runs
 from flipbench.leaderboard.scoring import score_run
 from flipbench.tasks import DEFAULT_SEED
 from flipbench.tasks.errors import FlipbenchError
@@ -32,8 +33,8 @@ def _frame(run: Run, page: bool = False) -> pd.DataFrame:
     if page:
         from flipbench.leaderboard.site import write_site
 
-        boards = Boards.of([(scores, run)], published.read_rechecks())
-        frame.attrs["page"] = str(write_site(boards, run.folder / validation.PAGE_FOLDER, git_ignored=True))
+        boards = Boards.of([(scores, run)], read_rechecks())
+        frame.attrs["page"] = str(write_site(boards, run.folder / PAGE_FOLDER, git_ignored=True))
     return frame
 
 
@@ -85,7 +86,7 @@ def _boards(runs: Iterable[PathLike] | PathLike, with_published: bool, rechecks:
     sources: list[Source] = [(score_run(run), run) for run in found]
     if with_published or not found:
         sources += [(scores, None) for scores in published.published_scores().values()]
-    return Boards.of(sources, published.read_rechecks(Path(rechecks or published.RECHECKS)))
+    return Boards.of(sources, read_rechecks(Path(rechecks or RECHECKS)))
 
 
 def leaderboard(
@@ -187,7 +188,7 @@ def validate(
                 result = run_again(checked, sequences, model)
                 message += f"; {result.sequences} sequences rechecked, largest gap {result.largest_gap:.1g}"
                 if record:
-                    published.record_recheck(Path(record), checked.digest, result)
+                    record_recheck(Path(record), checked.digest, result)
             outcomes.append((str(folder), True, message))
         except FlipbenchError as error:
             outcomes.append((str(folder), False, str(error)))

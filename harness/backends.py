@@ -18,8 +18,8 @@ from flipbench.harness.answers import servers
 from flipbench.harness.answers.asker import can_answer
 from flipbench.harness.engine import memory
 from flipbench.harness.hf_backend import FlipbenchHF
-from flipbench.harness.identity import quiet
 from flipbench.harness.loading import as_saved
+from flipbench.harness.logs import quiet
 from flipbench.harness.options import ENGINE_BACKEND, LOCAL_BACKENDS, TRANSFORMERS_BACKENDS, ModelOptions
 from flipbench.harness.precision import is_quantised, loading_arguments
 from flipbench.harness.provenance import is_secret, package_versions, recorded_arguments, recorded_dtype

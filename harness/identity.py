@@ -1,15 +1,14 @@
 """Pins down which weights a model name stands for, without loading them."""
 
 import hashlib
-import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import errors, hf_hub_download
 from pydantic import ValidationError
 
+from flipbench.harness.logs import quiet
 from flipbench.harness.options import LOCAL_BACKENDS, ModelOptions
 from flipbench.leaderboard.run_info import ModelInfo
 from flipbench.tasks.errors import FlipbenchError, first_line
@@ -28,17 +27,6 @@ _MODEL_FILES = (
     "*.jinja",
     "*.py",
 )
-
-
-@contextmanager
-def quiet(library: str, errors_too: bool = False) -> Iterator[None]:
-    logger = logging.getLogger(library)
-    level = logger.level
-    logger.setLevel(logging.CRITICAL if errors_too else logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 def folder_fingerprint(folder: Path) -> str:

@@ -10,8 +10,8 @@ from flipbench.harness.backends import Backend
 from flipbench.harness.given import require_one_of
 from flipbench.harness.identity import identify
 from flipbench.harness.options import ANALYSES, ENGINE_BACKEND, ModelOptions
+from flipbench.harness.planning import default_folder
 from flipbench.harness.provenance import with_command
-from flipbench.harness.runner import default_folder
 from flipbench.leaderboard.run_folder import Run
 from flipbench.leaderboard.run_writer import writing
 from flipbench.tasks.errors import FlipbenchError

@@ -19,8 +19,9 @@ from flipbench.harness.backends import backend_class, safe_defaults
 from flipbench.harness.engine.memory import best_device
 from flipbench.harness.guards import check_backend
 from flipbench.harness.hf_backend import is_flipbench
-from flipbench.harness.identity import identify, quiet
+from flipbench.harness.identity import identify
 from flipbench.harness.loading import as_saved
+from flipbench.harness.logs import quiet
 from flipbench.harness.options import ENGINE_BACKEND, LOCAL_BACKENDS, ModelOptions
 from flipbench.tasks import TASKS_PATH
 from flipbench.tasks.errors import FlipbenchError

@@ -12,7 +12,7 @@ from flipbench.harness.identity import identify
 from flipbench.harness.options import DTYPES, TRANSFORMERS_BACKENDS, AnswerOptions, ModelOptions
 from flipbench.harness.provenance import SAFE_ARGUMENTS
 from flipbench.harness.tracks import AskingInWords, Predicting
-from flipbench.leaderboard.published import Recheck
+from flipbench.leaderboard.rechecks import Recheck
 from flipbench.leaderboard.run_folder import Run
 from flipbench.leaderboard.validation import HUB_ID
 from flipbench.tasks.answers.questions import questions

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from flipbench.leaderboard.published import Recheck, Rechecks
 from flipbench.leaderboard.ranking import BaselineScores, rank_ranges, score_baselines
+from flipbench.leaderboard.rechecks import Recheck, Rechecks
 from flipbench.leaderboard.run_folder import Run
 from flipbench.leaderboard.run_info import Track, on_track
 from flipbench.leaderboard.scores import Scores

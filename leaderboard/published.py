@@ -1,4 +1,4 @@
-"""The leaderboard's own runs, as the scores that ship with the package, and the record of rechecks.
+"""The leaderboard's own runs, as the scores that ship with the package.
 
 To refresh the scores:  python -m flipbench.leaderboard.published leaderboard/results
 """
@@ -6,39 +6,14 @@ To refresh the scores:  python -m flipbench.leaderboard.published leaderboard/re
 import sys
 from pathlib import Path
 
-from pydantic import Field
-
 from flipbench.leaderboard.run_folder import find_runs
 from flipbench.leaderboard.scores import Scores
 from flipbench.leaderboard.scoring import score_run
 from flipbench.tasks.files import write_atomically
-from flipbench.tasks.records import Record, read_record
+from flipbench.tasks.records import read_record
 
 FOLDER = Path(__file__).resolve().parent / "bundled"
-RECHECKS = FOLDER / "rechecks.json"
 _SUFFIX = ".scores.json"
-
-
-class Recheck(Record):
-    model: str
-    date: str
-    sequences: int
-    largest_gap: float
-
-
-class Rechecks(Record):
-    """Keyed by the run's digest, and kept outside every run folder, where no submission can set it."""
-
-    runs: dict[str, Recheck] = Field(default_factory=dict)
-
-
-def read_rechecks(path: Path = RECHECKS) -> Rechecks:
-    return read_record(path, Rechecks)
-
-
-def record_recheck(path: Path, digest: str, recheck: Recheck) -> None:
-    runs = read_rechecks(path).runs if path.exists() else {}
-    write_atomically(path, Rechecks(runs=runs | {digest: recheck}).model_dump_json(indent=2).encode() + b"\n")
 
 
 def published_scores() -> dict[str, Scores]:

@@ -22,6 +22,8 @@ from flipbench.tasks.records import read_record
 from flipbench.tasks.rows import Array, Rows
 
 INFO = "run.json"
+# The page that `flipbench run` renders. It is never read back or deployed.
+PAGE_FOLDER = "site"
 PREDICTION_SCHEMA = pa.schema([("id", pa.string()), ("logprobs", pa.list_(pa.list_(pa.float64())))])
 ANSWER_SCHEMA = pa.schema(
     [

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from flipbench.leaderboard.run_folder import Run
+from flipbench.leaderboard.run_folder import PAGE_FOLDER, Run
 from flipbench.leaderboard.run_info import QUANTISED, on_track
 from flipbench.leaderboard.run_writer import LOCK
 from flipbench.leaderboard.scores import Scores
@@ -15,8 +15,6 @@ from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.prompts import prompts
 from flipbench.tasks.suite import Suite, built_suite
 
-# The page that `flipbench run` renders. It is never read back or deployed.
-PAGE_FOLDER = "site"
 MAX_BYTES = 10 * 2**20
 MAX_FILES = 200
 HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*(/\w[\w.-]*)?", re.ASCII)

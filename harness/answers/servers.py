@@ -13,7 +13,7 @@ from lm_eval.models.openai_completions import LocalChatCompletion
 
 from flipbench.harness.answers.orders import Arriving, Order
 from flipbench.harness.answers.responses import failure_from, is_filtered, reply_in
-from flipbench.harness.identity import quiet
+from flipbench.harness.logs import quiet
 from flipbench.tasks.answers.replies import REFUSED, Reply
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.task_configs import END_OF_TEXT
@@ -85,8 +85,9 @@ def replies(lm: Any, orders: Sequence[Order], request_args: Mapping[str, Any]) -
             except Exception as failure:
                 latest.append(failure)
                 arrived.put((n, failure))
-                allowed = MAX_FAILURES_IN_A_ROW if getattr(failure, "may_pass", True) else MAX_REJECTIONS_IN_A_ROW
-                if getattr(failure, "is_for_all", True) or len(latest) >= allowed:
+                exhausted = sum(getattr(earlier, "may_pass", True) for earlier in latest)
+                is_hopeless = exhausted >= MAX_FAILURES_IN_A_ROW or len(latest) >= MAX_REJECTIONS_IN_A_ROW
+                if is_hopeless or getattr(failure, "is_for_all", True):
                     stop.set()
 
     # Daemons, so that Ctrl-C does not wait for a server.
@@ -105,7 +106,7 @@ def replies(lm: Any, orders: Sequence[Order], request_args: Mapping[str, Any]) -
                 if isinstance(outcome, Reply):
                     missing -= 1
                     yield {n: outcome}
-                else:
+                elif not reason or getattr(outcome, "is_for_all", True):
                     reason = str(outcome)
         finally:
             stop.set()

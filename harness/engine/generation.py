@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Collection, Iterator, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 import torch
@@ -135,19 +136,18 @@ def _write_batch(
 
 def _take_batch(model: Any, queue: dict[int, Job], share: float) -> dict[int, Job]:
     """Removes the queue's last jobs, as many as fit in ``share`` of the budget."""
-    batch, contexts, longest = dict[int, Job](), set[tuple[int, ...]](), 0
+    batch, contexts, width, room = dict[int, Job](), set[tuple[int, ...]](), 0, 0
     bytes_a_token, free, tokens = memory.reply_budget(model)
-    threshold = architectures.rope_threshold(model.config)
-    for n in reversed(queue):
-        job = queue[n]
+    most = memory.CPU_REPLIES if model.device.type == "cpu" else memory.GPU_REPLIES
+    # Padding must not take a row past the context, or past where positions depend on the batch's longest row.
+    limit = min(getattr(model.config, "max_position_embeddings", inf), architectures.rope_threshold(model.config))
+    for n, job in reversed(queue.items()):
         contexts.add(job.context)
-        longest = max(longest, len(job.prompt) + job.max_tokens)
+        width, room = max(width, len(job.context)), max(room, job.max_tokens - len(job.begun))
         fits = (
-            (len(batch) + 1) * longest * bytes_a_token <= share * free
-            and len(batch) + 1 <= share * (memory.CPU_REPLIES if model.device.type == "cpu" else memory.GPU_REPLIES)
-            and (job.begun or len(contexts) * max(map(len, contexts)) <= share * tokens)
-            # Past its threshold, a model's positions depend on the longest row of the batch.
-            and longest <= threshold
+            len(batch) + 1 <= share * min(most, free / bytes_a_token / (width + room))
+            and len(contexts) * width <= share * tokens * (4 if job.begun else 1)
+            and width + room <= limit
         )
         if batch and not fits:
             break

@@ -12,7 +12,10 @@ from flipbench.harness.identity import ADAPTERS
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.limits import MAX_SWEEP_MODELS
 
-_STEPS = [re.compile(rf"(?:{word})[-_=]?(\d+)(?:$|[-_])", re.IGNORECASE) for word in ("step|iter", "checkpoint|ckpt")]
+_STEPS = [
+    re.compile(rf"(?<![a-z])(?:{word})[-_=]?(\d+)(?:$|[-_])", re.IGNORECASE)
+    for word in ("step|iter", "checkpoint|ckpt")
+]
 _WILDCARD = re.compile(r"[*?\[]")
 
 

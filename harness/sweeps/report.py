@@ -7,13 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from flipbench.leaderboard.board import Boards, Source
-from flipbench.leaderboard.published import read_rechecks
-from flipbench.leaderboard.run_folder import INFO, Run
+from flipbench.leaderboard.rechecks import read_rechecks
+from flipbench.leaderboard.run_folder import INFO, PAGE_FOLDER, Run
 from flipbench.leaderboard.run_info import RunInfo
 from flipbench.leaderboard.scoring import score_run
 from flipbench.leaderboard.site import write_site
 from flipbench.leaderboard.tables import frame_text
-from flipbench.leaderboard.validation import PAGE_FOLDER
 from flipbench.tasks.errors import FlipbenchError
 
 _NUMBERS = ["consistency", "ci95_low", "ci95_high"]

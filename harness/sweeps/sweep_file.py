@@ -9,25 +9,27 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, RootModel, V
 from flipbench.data_cards.located_yaml import LocatedYaml
 from flipbench.harness.given import parsed, run_options
 from flipbench.harness.identity import OTHER_MODELS, public_name, with_adapters
-from flipbench.harness.runner import chosen, folder_name
+from flipbench.harness.planning import chosen, folder_name
 from flipbench.harness.sweeps.checkpoints import Found, beside, find
 from flipbench.harness.sweeps.unit import Unit
+from flipbench.leaderboard.run_folder import PAGE_FOLDER
 from flipbench.leaderboard.run_info import ModelInfo
-from flipbench.leaderboard.validation import PAGE_FOLDER
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.files import check_size
 from flipbench.tasks.limits import MAX_SWEEP_BYTES, MAX_SWEEP_MODELS
 
 
-def _typed(arguments: Any, depth: int = 2) -> Any:
-    """Values as lm-eval types them on its command line."""
+def _typed(value: Any, depth: int = 0) -> Any:
+    """Arguments' values as lm-eval types them on its command line. A whole line of them is left for ``parsed``."""
     from lm_eval.utils import handle_arg_string
 
-    if isinstance(arguments, dict) and depth:
-        return {k: handle_arg_string(v) if isinstance(v, str) else _typed(v, depth - 1) for k, v in arguments.items()}
-    if not isinstance(arguments, str):
+    if isinstance(value, str):
+        return handle_arg_string(value) if depth else value
+    if depth > 4 or (isinstance(value, list) and not depth):
         raise ValueError("expected lines of name: value")
-    return arguments
+    if isinstance(value, list):
+        return [_typed(item, depth + 1) for item in value]
+    return {name: _typed(item, depth + 1) for name, item in value.items()}
 
 
 def _listed(value: Any) -> Any:
@@ -102,6 +104,8 @@ def _unit(sweep: _Sweep, entry: _Entry, found: Found, base: Path) -> Unit:
     gpus = options.pop("gpus", None)
     given, asked = run_options(found.model, **options)
     chosen(asked)
+    if ":" in (given.device or ""):
+        raise FlipbenchError(f"device is {given.device}, but a sweep shares out the GPUs; use gpus instead")
     arguments = {name: beside(str(v), base) if name in OTHER_MODELS else v for name, v in given.model_args.items()}
     arguments |= {"peft": found.adapter} if found.adapter else {}
     options |= {"model_args": arguments, "dtype": given.dtype, "revision": given.revision, "device": given.device}

@@ -30,7 +30,8 @@ class Unit:
 
     def gpus_needed(self, most: int) -> int:
         """``most`` is what the largest machine has. Unless told, a model takes one if there is any."""
-        needed = int(most > 0 and not self.is_served) if self.gpus is None else self.gpus
+        takes_one = most > 0 and not self.is_served and self.options.get("device") != "cpu"
+        needed = int(takes_one) if self.gpus is None else self.gpus
         if needed > most:
             raise FlipbenchError(f"it asks for {needed} GPU{'s' * (needed > 1)}, and no machine has more than {most}")
         return needed

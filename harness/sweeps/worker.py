@@ -3,6 +3,7 @@
 import _thread
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -45,6 +46,7 @@ class Worker:
 
 
 def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
     results = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What a library prints must not pass for a result.
     orders: SimpleQueue[str] = SimpleQueue()

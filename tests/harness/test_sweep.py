@@ -53,7 +53,7 @@ def units_of(tmp_path, text):
 
 
 def test_a_file_expands_to_revisions_and_checkpoints_with_shared_settings(tmp_path):
-    for folder in ("a/step_100/hf", "a/step_20/hf", "x/final", "y/final"):
+    for folder in ("a/step_100/hf", "a/step_20/hf", "x/final", "jupiter-2/final"):
         (tmp_path / folder).mkdir(parents=True)
     text = """
     Scenarios: bag, switch
@@ -62,15 +62,18 @@ def test_a_file_expands_to_revisions_and_checkpoints_with_shared_settings(tmp_pa
     models:
       - org/plain
       - org/plain
-      - {model: org/pythia, revisions: [step1000, main], gpus: 2, model-args: {max_length: 900}}
+      - {model: org/pythia, revisions: [step1000, main], gpus: 2, model-args: {max_length: 900, Odd: {a: [1]}}}
       - {model: a/step_*/hf, dtype: Auto}
       - {model: "*/final", dtype: auto, chat: yes}
     """
     units = units_of(tmp_path, text)
     hub = ["org--plain-float32", "org--pythia-step1000-float32", "org--pythia-main-float32"]
-    assert [unit.name for unit in units] == [*hub, "a-step20", "a-step100", "x-final-chat", "y-final-chat"]
+    assert [unit.name for unit in units] == [*hub, "a-step20", "a-step100", "jupiter-2-final-chat", "x-final-chat"]
     assert [unit.options.get("step") for unit in units] == [None, 1000, None, 20, 100, None, None]
-    assert (units[1].gpus, units[1].options["model_args"]) == (2, {"add_bos_token": False, "max_length": 900})
+    assert (units[1].gpus, units[1].options["model_args"]) == (
+        2,
+        {"add_bos_token": False, "max_length": 900, "Odd": {"a": [1]}},
+    )
     assert (units[3].model, units[3].options["scenarios"]) == (str(tmp_path / "a/step_20/hf"), ["bag", "switch"])
 
 

@@ -9,7 +9,8 @@ from huggingface_hub import parse_eval_result_entries
 
 from flipbench.harness import api
 from flipbench.leaderboard import published
-from flipbench.leaderboard.run_folder import Run
+from flipbench.leaderboard.rechecks import read_rechecks
+from flipbench.leaderboard.run_folder import Run, find_runs
 from flipbench.leaderboard.scoring import score_run
 from tests.simulated import write_answer_run, write_run
 
@@ -98,6 +99,10 @@ def test_every_committed_run_is_valid():
     outcome = api.validate(sorted(path for path in RESULTS.iterdir() if path.is_dir()))
     assert len(outcome) > 0
     assert outcome["valid"].all(), list(outcome["message"])
+
+
+def test_every_recorded_recheck_is_of_a_committed_run_as_it_stands():
+    assert read_rechecks().runs.keys() <= {run.digest for run in find_runs([RESULTS])}
 
 
 def rounded(scores):
