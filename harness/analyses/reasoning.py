@@ -16,6 +16,8 @@ from transformers.activations import ACT2CLS
 from flipbench.harness.answers import local
 from flipbench.harness.answers.orders import Order
 from flipbench.harness.backends import Backend
+from flipbench.harness.engine import architectures
+from flipbench.harness.engine.packing import shared_length
 from flipbench.harness.options import PROGRESS_FORMAT
 from flipbench.tasks import reasoning
 from flipbench.tasks.rows import COIN, Array, Row
@@ -36,36 +38,51 @@ def _activations(model: Any) -> list[tuple[int, Any]]:
     ]
 
 
-def replay(lm: Any, prompt: tuple[int, ...], reply: list[int]) -> tuple[Array, Array]:
-    """The entropy in bits of each of the reply's tokens, and by layer the share of neurons active in writing them."""
-    model, shares = lm.model, defaultdict(list)
+class Replayer:
+    """Reads replies again, one at a time, each going on from what its prompt shares with the one before."""
 
-    def count(layer: int, _: Any, __: Any, output: Tensor) -> None:
-        shares[layer].append(float((output[..., -len(reply) :, :] > 0).float().mean()))
+    def __init__(self, lm: Any) -> None:
+        self.lm, self._activations = lm, _activations(lm.model)
+        self._read: tuple[int, ...] = ()
+        self._cache: Any = None
 
-    def as_batch(tokens: list[int]) -> Tensor:
-        return torch.tensor([tokens], device=model.device)
-
-    with local.running(lm), ExitStack() as hooks:
-        for layer, module in _activations(model):
-            hooks.enter_context(module.register_forward_hook(partial(count, layer)))
+    def _logits(self, prompt: tuple[int, ...], reply: list[int]) -> Tensor:
+        model, tokens = self.lm.model, (*prompt, *reply[:-1])
+        as_batch = partial(torch.tensor, device=model.device)
         if model.config.is_encoder_decoder:
-            written = as_batch([model.config.decoder_start_token_id, *reply[:-1]])
-            logits = model(as_batch(list(prompt)), decoder_input_ids=written).logits
-        else:
-            logits = model(as_batch([*prompt, *reply[:-1]]), logits_to_keep=len(reply), use_cache=False).logits
-        entropy = torch.special.entr(logits[0, -len(reply) :].float().softmax(dim=-1)).sum(dim=-1) / np.log(2)
-    return entropy.cpu().numpy(), np.array([np.mean(shares[layer]) for layer in sorted(shares)])
+            written = as_batch([[model.config.decoder_start_token_id, *reply[:-1]]])
+            return model(as_batch([prompt]), decoder_input_ids=written).logits
+        if not architectures.shares_openings(model) or len(tokens) >= architectures.rope_threshold(model.config):
+            return model(as_batch([tokens]), logits_to_keep=len(reply), use_cache=False).logits
+        known = shared_length(self._read, prompt[:-1])
+        if self._cache is not None:
+            self._cache.crop(known - len(self._read))
+        output = model(as_batch([tokens[known:]]), logits_to_keep=len(reply), use_cache=True, cache=self._cache)
+        self._read, self._cache = tokens, output.cache
+        return output.logits
+
+    def replay(self, prompt: tuple[int, ...], reply: list[int]) -> tuple[Array, Array]:
+        """The entropy in bits of each of the reply's tokens, and by layer the share of neurons active for them."""
+        shares = defaultdict(list)
+
+        def count(layer: int, _: Any, __: Any, output: Tensor) -> None:
+            shares[layer].append(float((output[..., -len(reply) :, :] > 0).float().mean()))
+
+        with local.running(self.lm), ExitStack() as hooks:
+            for layer, module in self._activations:
+                hooks.enter_context(module.register_forward_hook(partial(count, layer)))
+            odds = self._logits(prompt, reply)[0, -len(reply) :].float().softmax(dim=-1)
+            entropy = torch.special.entr(odds).sum(dim=-1) / np.log(2)
+        return entropy.cpu().numpy(), np.array([np.mean(shares[layer]) for layer in sorted(shares)])
 
 
-def _measured(lm: Any, row: Row, style: str, prompt: tuple[int, ...], tokens: list[int]) -> dict[str, Any]:
-    text = lm.tokenizer.decode(tokens)
-    entropy, shares = replay(lm, prompt, tokens) if tokens else (np.array([]), np.array([]))
+def _measured(replayer: Replayer, row: Row, style: str, prompt: tuple[int, ...], tokens: list[int]) -> dict[str, Any]:
+    decode = replayer.lm.tokenizer.decode
+    text = decode(tokens)
+    entropy, shares = replayer.replay(prompt, tokens) if tokens else (np.array([]), np.array([]))
     answer, at_answer = reasoning.answer_in(text), np.nan
     if answer:
-        at_answer = next(
-            e for n, e in enumerate(entropy) if len(lm.tokenizer.decode(tokens[: n + 1])) > answer.start(1)
-        )
+        at_answer = next(e for n, e in enumerate(entropy) if len(decode(tokens[: n + 1])) > answer.start(1))
     return {
         "replies": text,
         "similarity": reasoning.similarity(text, row, style),
@@ -83,12 +100,13 @@ def measure(backend: Backend, seed: str, count: int, progress: bool) -> reasonin
         ends |= {token for token, piece in enumerate(pieces) if "\n" in piece}
     prompts = [reasoning.prompt(examples, row, style, backend.chat_template) for row, style in asked]
     jobs, found = local.jobs_for(lm, [Order(prompt, _MAX_TOKENS, 0, 0) for prompt in prompts]), dict[int, Any]()
+    replayer = Replayer(lm)
     with (
         backend.explained("cannot follow this model's replies"),
         tqdm(total=len(jobs), desc="Reasoning", bar_format=PROGRESS_FORMAT, disable=not progress) as bar,
     ):
         for done in local.written_by(lm, jobs, ends):
-            found |= {n: _measured(lm, *asked[n], jobs[n].prompt, reply.tokens) for n, reply in done.items()}
+            found |= {n: _measured(replayer, *asked[n], jobs[n].prompt, reply.tokens) for n, reply in done.items()}
             bar.update(len(done))
     layers = max(1, *(len(one["active_share"]) for one in found.values()))
     for one in found.values():

@@ -26,6 +26,12 @@ def windows(config: Any) -> dict[str, int | None] | int | None:
     return config.sliding_window if config.model_type in _ONE_WINDOW else None
 
 
+def shares_openings(model: Any) -> bool:
+    """Whether prompts can go on from one cache of their common start. A window would count the padding after it."""
+    kinds = windows(model.config)
+    return tree_is_exact(model) and not any(kinds.values() if isinstance(kinds, dict) else [kinds])
+
+
 def rope_threshold(config: Any) -> float:
     """The length from which position encodings depend on the whole row, so that prompts cannot share one."""
     config = config.get_text_config()

@@ -11,12 +11,15 @@ from transformers import GenerationConfig
 from transformers.cache_utils import DynamicLayer
 
 from flipbench.harness.engine import architectures, memory
+from flipbench.harness.engine.packing import shared_length
 from flipbench.tasks.errors import FlipbenchError
 
 # Finished replies leave the batch after this many tokens at most.
 _CHUNK = 16
 # A step costs little more for this many replies than for one, so a batch's last few wait for as many others.
 _GATHERED = 16
+# A shorter common start is not worth a pass of its own.
+_MIN_OPENING = 8
 
 
 class Job(NamedTuple):
@@ -102,17 +105,38 @@ def _generate(model: Any, ids: Tensor, mask: Tensor, ends: Collection[int], **op
     return output.sequences, cache if hasattr(cache, "reorder_cache") else None
 
 
+def _opening(model: Any, contexts: Collection[tuple[int, ...]]) -> int:
+    """How many tokens at the start to read once for all. Each context keeps two of its own."""
+    if len(contexts) < 2 or not architectures.shares_openings(model):
+        return 0
+    length = min(shared_length(min(contexts), max(contexts)), min(map(len, contexts)) - 2)
+    return length if length >= _MIN_OPENING else 0
+
+
+def _begin(model: Any, contexts: Sequence[tuple[int, ...]], ends: Collection[int]) -> tuple[Tensor, Tensor, Any]:
+    """The rows, their mask, and a cache of their opening if they share one. The padding then follows the opening."""
+    opening, is_causal = _opening(model, contexts), not model.config.is_encoder_decoder
+    ids, mask = _padded([context[opening:] for context in contexts], min(ends), is_causal, model.device)
+    if not opening:
+        return ids, mask, None
+    shared = ids.new_tensor([contexts[0][:opening]]).expand(len(ids), -1)
+    seen = torch.ones_like(shared)
+    _, cache = _generate(model, shared[:1], seen[:1], ends, max_new_tokens=1)
+    cache.reorder_cache(ids.new_zeros(len(ids)))
+    return torch.cat([shared, ids], dim=1), torch.cat([seen, mask], dim=1), cache
+
+
 def _write_batch(
     model: Any, jobs: dict[int, Job], ends: Collection[int], may_leave: int
 ) -> Iterator[dict[int, Written]]:
     """Keeps ``jobs`` as those that are unfinished, each with what it has written, until ``may_leave`` remain."""
-    is_causal, cache = not model.config.is_encoder_decoder, None
+    is_causal = not model.config.is_encoder_decoder
     distinct = {context: n for n, context in enumerate(dict.fromkeys(job.context for job in jobs.values()))}
-    ids, mask = _padded(list(distinct), min(ends), is_causal, model.device)
+    ids, mask, cache = _begin(model, list(distinct), ends)
     # transformers cannot go on from the state of a model that has no attention.
     resumes = is_causal and any("Attention" in type(module).__name__ for module in model.modules())
     if resumes and len(distinct) < len(jobs):  # Samples of one prompt read it once.
-        _, cache = _generate(model, ids[:, :-1], mask[:, :-1], ends, max_new_tokens=1)
+        _, cache = _generate(model, ids[:, :-1], mask[:, :-1], ends, max_new_tokens=1, cache=cache)
     kept, sampler = [distinct[job.context] for job in jobs.values()], _Sampler(list(jobs.values()))
     while len(jobs) > may_leave:
         if cache is not None and kept != list(range(len(ids))):
@@ -146,7 +170,7 @@ def _take_batch(model: Any, queue: dict[int, Job], share: float) -> dict[int, Jo
         width, room = max(width, len(job.context)), max(room, job.max_tokens - len(job.begun))
         fits = (
             len(batch) + 1 <= share * min(most, free / bytes_a_token / (width + room))
-            and len(contexts) * width <= share * tokens * (4 if job.begun else 1)
+            and len(contexts) * (width - _opening(model, contexts)) <= share * tokens * (4 if job.begun else 1)
             and width + room <= limit
         )
         if batch and not fits:

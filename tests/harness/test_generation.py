@@ -7,7 +7,7 @@ import torch
 
 from flipbench.harness.engine import generation, memory
 from flipbench.harness.engine.generation import Job, Written
-from tests.harness.tiny_models import ARCHITECTURES, VOCABULARY, tiny, tiny_t5
+from tests.harness.tiny_models import ARCHITECTURES, IN_TREES, VOCABULARY, tiny, tiny_t5
 
 ENDS = {2, 7, 11}
 
@@ -34,6 +34,20 @@ def together(model, jobs):
 def test_replies_in_a_batch_are_those_written_alone(name):
     model, jobs = tiny_t5() if name == "t5" else tiny(name), some_jobs()
     assert together(model, jobs) == [alone(model, job) for job in jobs]
+
+
+@pytest.mark.parametrize(("name", "attention"), [*((name, "eager") for name in IN_TREES), ("llama", "sdpa")])
+def test_prompts_that_begin_alike_get_the_replies_written_alone(name, attention):
+    model, opening = tiny(name, attention), tuple(range(20, 36))
+    jobs = [Job(opening + job.prompt, 6) for job in some_jobs(4)] + [Job(opening, 6)]
+    assert together(model, jobs) == [alone(model, job) for job in jobs]
+
+
+def test_a_common_opening_is_read_once():
+    model, read = tiny("llama"), []
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: read.append(inputs[0].numel()))
+    together(model, [Job((*range(20, 60), own, own), 1) for own in range(12, 22)])
+    assert read == [40, 10 * 2]
 
 
 def test_a_checkpoints_own_penalties_are_set_aside_and_put_back():

@@ -9,12 +9,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from flipbench.harness.analyses.attention import last_attention
-from flipbench.harness.analyses.reasoning import replay
+from flipbench.harness.analyses.reasoning import Replayer
 from flipbench.leaderboard.run_folder import Run
 from flipbench.tasks import attention, reasoning
 from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.prompts import prompts
-from tests.harness.tiny_models import tiny, tiny_t5
+from tests.harness.tiny_models import IN_TREES, tiny, tiny_t5
 
 TOKENS = tuple(range(3, 33))
 
@@ -65,10 +65,23 @@ def test_inspect_stores_what_plain_passes_give(tiny_model, tiny_run, cli, tmp_pa
     assert "heatmap" in (run / "site/models/tiny-llama.html").read_text()
 
 
+def replayer(model):
+    return Replayer(SimpleNamespace(model=model, mixed_precision_dtype=None))
+
+
+@pytest.mark.parametrize("name", IN_TREES)
+def test_a_replay_does_not_depend_on_those_before_it(name):
+    model = tiny(name)
+    kept = replayer(model)
+    for prompt in (TOKENS, TOKENS, (*TOKENS[:20], 40, 41), (50, 51, 52), TOKENS[:12], TOKENS):
+        for ours, fresh in zip(kept.replay(prompt, [5, 9, 4]), replayer(model).replay(prompt, [5, 9, 4]), strict=True):
+            assert ours == pytest.approx(fresh, abs=1e-4)
+
+
 @pytest.mark.parametrize("name", ["gpt2", "gpt_neox", "llama", "opt", "phi3", "gemma3", "bloom", "t5"])
 def test_a_replay_gives_each_tokens_entropy_and_each_layers_active_share(name):
     model, reply = tiny_t5() if name == "t5" else tiny(name), [5, 9, 4]
-    entropy, shares = replay(SimpleNamespace(model=model, mixed_precision_dtype=None), TOKENS, reply)
+    entropy, shares = replayer(model).replay(TOKENS, reply)
     if name == "t5":
         logits = model(torch.tensor([TOKENS]), decoder_input_ids=torch.tensor([[0, 5, 9]])).logits
     else:
@@ -83,7 +96,7 @@ def test_the_active_share_counts_only_the_neurons_that_fire_for_the_reply():
     for block, firing in zip(model.transformer.h, (32, 96), strict=True):
         block.mlp.c_fc.weight.data.zero_()
         block.mlp.c_fc.bias.data = torch.where(torch.arange(128) < firing, 1.0, -1.0)
-    assert replay(SimpleNamespace(model=model, mixed_precision_dtype=None), TOKENS, [5, 9])[1].tolist() == [0.25, 0.75]
+    assert replayer(model).replay(TOKENS, [5, 9])[1].tolist() == [0.25, 0.75]
 
 
 def test_a_reply_is_like_the_template_whether_or_not_it_is_right():

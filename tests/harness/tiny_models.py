@@ -83,6 +83,7 @@ ARCHITECTURES = {
     "dynamic_rope": ("llama", "tree", GROUPED | {"max_position_embeddings": 16, "rope_parameters": DYNAMIC}),
     "never_seen": ("stablelm", "rows", GROUPED),
 }
+IN_TREES = [name for name, (_, strategy, _) in ARCHITECTURES.items() if strategy == "tree"]
 
 
 def tiny(name, attention="eager", **overrides):
