@@ -58,9 +58,12 @@ def run_model(options: ModelOptions, asked: RunOptions, out: str | Path | None, 
             examples = {name: track.example(rows[name][0]) for name in rows}
             info = track.describe(suite.seed, next(iter(examples.values())))
         scenarios = {name: AskedScenario(**suite.info(name).model_dump(), prompt=examples[name]) for name in rows}
-        source = options.model if isinstance(options.model, str) else None
-        info = with_command(info.model_copy(update={"scenarios": scenarios}), rows, asked.dataset, source)
+        info = info.model_copy(update={"scenarios": scenarios})
         stored = writer.resumable(info, rows)
+        if stored and stored.info.scenarios.keys() <= suite.versions.keys():  # One command can then repeat it all.
+            info = stored.info.extended(info)
+        source = options.model if isinstance(options.model, str) else None
+        info = with_command(info, info.scenarios, asked.dataset, source)
         done = {name: track.stored(stored, name) if stored and name in stored.info.scenarios else {} for name in rows}
         work = track.work([row for name in rows for row in list(rows[name])[: asked.limit]], done)
         run = writer.start(info, rows)

@@ -87,6 +87,16 @@ class RunInfo(Record):
     def precision(self) -> str:
         return f"{self.dtype}, float32 head" if self.float32_head else self.dtype
 
+    def extended(self, other: "RunInfo") -> "RunInfo":
+        """With ``other``'s scenarios and labels, and its command if that covers them all."""
+        labels = other.model.model_dump(include={"family", "step"}, exclude_none=True)
+        update = {
+            "scenarios": self.scenarios | other.scenarios,
+            "model": self.model.model_copy(update=labels),
+            "command": other.command if other.scenarios.keys() >= self.scenarios.keys() else self.command,
+        }
+        return self.model_copy(update=update)
+
     def differences(self, other: "RunInfo") -> list[str]:
         """Whatever makes ``other``'s predictions unfit to stand beside these in one run."""
 

@@ -58,13 +58,7 @@ class RunWriter:
         stored = Run(self.folder).info
         for name in info.scenarios.keys() - stored.scenarios.keys():
             self._write_rows(name, rows[name])
-        labels = info.model.model_dump(include={"family", "step"}, exclude_none=True)
-        update = {
-            "scenarios": stored.scenarios | info.scenarios,
-            "model": stored.model.model_copy(update=labels),
-            "command": info.command if info.scenarios.keys() >= stored.scenarios.keys() else stored.command,
-        }
-        self._write_info(stored.model_copy(update=update))
+        self._write_info(stored.extended(info))
         return Run(self.folder)
 
     def receive(self, files: Mapping[str, bytes]) -> None:
