@@ -47,9 +47,9 @@ JOBS = """
 tasks-path | | tasks-path
 dataset build | the suite, 3,394 sequences | dataset build suite --seed {seed}
 dataset build | 6,000 sequences from YAML | dataset build tenfold --from tenfold.yaml --seed {seed}
-dataset build | 20,000 sequences from CSV | dataset build own --from flips.csv
+dataset build | 2,000 of 100 flips from CSV | dataset build own --from flips.csv
 publish dataset --dry-run | the suite | publish dataset org/name --dataset suite --dry-run
-publish dataset --dry-run | 20,000 sequences | publish dataset org/name --dataset own --dry-run
+publish dataset --dry-run | those 2,000 | publish dataset org/name --dataset own --dry-run
 run | 15 sequences | run {model} --seed {seed} --scenarios ranked --limit 5 --out small
 run | the ranked 600 | run {model} --seed {seed} --scenarios ranked --out usual
 run | the other 2,794 | run {model} --seed {seed} --out usual
@@ -94,7 +94,7 @@ class AtOnce(loopback.Handler):
 
 
 def write_inputs(scratch, model, seed):
-    (scratch / "flips.csv").write_text("flips\n" + ("HTHHT" * 20 + "\n") * 20_000)
+    (scratch / "flips.csv").write_text("flips\n" + ("HTHHT" * 20 + "\n") * 2_000)
     lengths = [0, 2, 4, 6, 9, 12, 16, 22, 30, 40, 50, 60]  # About as long as the mean ranked sequence.
     (scratch / "tenfold.yaml").write_text(f"scenarios: [{{name: tenfold, sequences: 6000, lengths: {lengths}}}]")
     weights = snapshot_download(model, allow_patterns=["*.json", "*.safetensors", "*.txt"])
@@ -117,7 +117,8 @@ def seconds(arguments, scratch):
     start = time.perf_counter()
     done = subprocess.run([sys.executable, "-c", TIMED, *arguments], cwd=scratch, capture_output=True, text=True)
     if done.returncode:
-        sys.exit(f"{shlex.join(arguments)} failed:\n{done.stderr[-2000:]}")
+        print(done.stderr[-2000:], file=sys.stderr)
+        return "failed", "failed"
     return f"{time.perf_counter() - start:.2f}", "".join(re.findall(r"function: (.*)", done.stderr))
 
 
