@@ -4,12 +4,13 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import wraps
+from functools import partialmethod, wraps
 from typing import Any
 from unittest.mock import patch
 
 from lm_eval._cli import HarnessCLI
 from lm_eval.config.evaluate_config import EvaluatorConfig
+from lm_eval.tasks import TaskManager
 from lm_eval.utils import setup_logging
 
 from flipbench.harness.answers import servers
@@ -28,6 +29,7 @@ from flipbench.tasks.errors import FlipbenchError
 
 # lm-eval writes its model arguments into its log and its results.
 _KEYS = ("api_key", "auth_token", "header", "token")
+_OUR_TASKS = re.compile(r"flipbench\w*(,flipbench\w*)*")
 
 
 def _guarded(stock: Any) -> Any:
@@ -78,6 +80,10 @@ def _prepare_run(args: Any, changes: ExitStack) -> list[str]:
         asked = arguments.pop("device", None) or args.device or (args.config and config.device)
         args.device = asked if asked and not (asked.startswith("cuda") and best_device() != "cuda") else best_device()
         args.model_args = safe_defaults(config.model, model, args.device, arguments)
+    if not config.include_path and all(_OUR_TASKS.fullmatch(str(task)) for task in config.tasks):
+        # Indexing lm-eval's own thousands of tasks takes seconds.
+        ours_only = partialmethod(TaskManager.__init__, include_defaults=False)
+        changes.enter_context(patch.object(TaskManager, "__init__", ours_only))
     return [config.include_path] if config.include_path else []
 
 

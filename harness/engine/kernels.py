@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from transformers.activations import NewGELUActivation
 
 QUERY_BLOCK = 64
+_FEW_ROWS = 64
 
 
 @cache
@@ -30,12 +31,8 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
     return F.linear(x.contiguous().to_mkldnn(), weight, bias).to_dense()
 
 
-@cache
-def onednn_is_faster() -> bool:
-    """Measured, since oneDNN is twice as fast as torch's default on some processors and slower on others."""
-    if not torch.backends.mkldnn.is_available():
-        return False
-    x, weight = torch.ones(512, 768), torch.ones(768, 768)
+def _onednn_wins(rows: int, outputs: int) -> bool:
+    x, weight = torch.ones(rows, 768), torch.ones(outputs, 768)
 
     def seconds(linear: Callable[[Tensor, Tensor], Tensor]) -> float:
         start = time.perf_counter()
@@ -44,6 +41,14 @@ def onednn_is_faster() -> bool:
 
     default, onednn = map(min, zip(*[(seconds(F.linear), seconds(_onednn_linear)) for _ in range(6)], strict=True))
     return 1.25 * onednn < default
+
+
+@cache
+def onednn_is_faster() -> tuple[bool, bool]:
+    """For few rows, as in writing a reply, and for many. Measured, since the winner depends on the processor."""
+    if not torch.backends.mkldnn.is_available():
+        return False, False
+    return _onednn_wins(4, 8192), _onednn_wins(512, 768)
 
 
 class _Blocks:
@@ -80,7 +85,13 @@ class CpuKernels(TorchFunctionMode):
     def __init__(self, masks: Sequence[Tensor] = ()) -> None:
         super().__init__()
         self._sparse = [_Blocks(mask) for mask in masks]
-        self._onednn = onednn_is_faster()
+        self._onednn_for_few, self._onednn_for_many = onednn_is_faster()
+
+    def _suits_onednn(self, x: Tensor, weight: Tensor) -> bool:
+        if x.shape[:-1].numel() > _FEW_ROWS:
+            return self._onednn_for_many and weight.dtype == torch.float32
+        # oneDNN copies a transposed weight, which costs more than it saves on a few rows.
+        return self._onednn_for_few and weight.dtype == torch.float32 and weight.is_contiguous()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -88,11 +99,10 @@ class CpuKernels(TorchFunctionMode):
             for blocks in self._sparse:
                 if kwargs.get("attn_mask") is blocks.mask:
                     return blocks.attend(*args, **kwargs)
-        elif self._onednn and not kwargs and func in (F.linear, torch.addmm) and args[1].dtype == torch.float32:
-            if func is F.linear:
-                return _onednn_linear(*args)
-            if args[0].dim() == 1:  # GPT-2's Conv1D
-                return _onednn_linear(args[1], args[2].t(), args[0])
+        elif func is F.linear and not kwargs and self._suits_onednn(*args[:2]):
+            return _onednn_linear(*args)
+        elif func is torch.addmm and not kwargs and args[0].dim() == 1 and self._suits_onednn(args[1], args[2].t()):
+            return _onednn_linear(args[1], args[2].t(), args[0])  # GPT-2's Conv1D
         return func(*args, **kwargs)
 
 

@@ -73,7 +73,7 @@ def test_every_architecture_trusted_with_the_tree_is_tested():
 def test_onednn_route_is_exact(name, monkeypatch):
     if not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(kernels, "onednn_is_faster", lambda: True)
+    monkeypatch.setattr(kernels, "onednn_is_faster", lambda: (True, True))
     model, requests = tiny(name), branching_requests()
     engine = Engine(model)
     assert_exact(engine, requests, one_at_a_time(model, requests))

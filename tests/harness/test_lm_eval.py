@@ -11,6 +11,7 @@ from lm_eval import simple_evaluate
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
+from lm_eval.tasks._index import TaskIndex
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from flipbench.harness import api
@@ -19,6 +20,7 @@ from flipbench.harness.hf_backend import FlipbenchHF
 from flipbench.harness.own_head import lost_own_head, own_head_kept
 from flipbench.leaderboard.run_folder import Run
 from flipbench.tasks import TASKS_PATH
+from flipbench.tasks.errors import FlipbenchError
 from flipbench.tasks.registry import DIAGNOSTICS, SCENARIOS
 from tests import loopback
 
@@ -187,3 +189,13 @@ def test_our_lm_eval_command_defaults_to_float32_and_never_truncates(tiny_model,
             == "torch.float32"
         )
         assert "context holds 40" in cli(*command, f"pretrained={tiny_model},max_length=40").error
+
+
+@pytest.mark.parametrize(("tasks", "indexed"), [("flipbench_bag,flipbench_switch", False), ("flipbench,boolq", True)])
+def test_our_lm_eval_command_indexes_stock_tasks_only_if_one_is_asked_for(tiny_model, cli, monkeypatch, tasks, indexed):
+    def stop(_, paths):
+        raise FlipbenchError(f"stock tasks: {any(path != TASKS_PATH for path in paths)}")
+
+    monkeypatch.setattr(TaskIndex, "build", stop)
+    result = cli("lm-eval", "--model", "hf", "--model_args", f"pretrained={tiny_model}", "--tasks", tasks)
+    assert f"stock tasks: {indexed}" in result.error
