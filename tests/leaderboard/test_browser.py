@@ -73,6 +73,12 @@ def visit(browser, site):
     assert not problems
 
 
+def follow(page, link):
+    """Waits for the new page's scripts too, which a click does not."""
+    with page.expect_event("load"):
+        page.get_by_role("link", name=link).click()
+
+
 def names(page):
     return page.locator("#board tbody tr:visible th").all_text_contents()
 
@@ -116,7 +122,7 @@ def test_sorting_and_filtering_work_by_keyboard_and_live_in_the_address(visit):
 
 def test_a_name_with_markup_stays_text_on_every_page(visit):
     page = visit("index.html")
-    page.get_by_role("link", name="onerror").click()
+    follow(page, "onerror")
     assert page.inner_text("h1") == f"{HOSTILE} (chat)"
     for path in ("compare.html", "flip.html"):
         assert f"{HOSTILE} (chat)" in visit(path).locator("main option, main a").all_text_contents()
@@ -166,13 +172,13 @@ def test_the_reader_picks_a_sequence_over_http(visit, site):
 def test_the_answer_track_has_its_own_table_and_shows_replies_as_text(visit):
     page = visit("index.html")
     assert not [name for name in names(page) if "answer" in name]
-    page.get_by_role("link", name="their own table").click()
+    follow(page, "their own table")
     page.select_option("[name=kind]", "model")
     assert names(page) == ["org/talker (answer, steps)", "org/shy (answer, direct)"]
     page.get_by_role("button", name="Missing").click()
     assert names(page)[0] == "org/shy (answer, direct)"
     page.select_option("[name=style]", "steps")
-    page.get_by_role("link", name="talker").click()
+    follow(page, "talker")
     assert page.locator("pre.reply").first.text_content().startswith(HOSTILE)
-    page.get_by_role("link", name="Compare it").click()
+    follow(page, "Compare it")
     assert "is ahead of org/shy" in page.inner_text("#verdict")
