@@ -136,10 +136,10 @@ def test_the_recorded_command_repeats_the_run(tiny_model, cli):
     assert Run("again").info == Run("run").info
 
 
-def test_a_run_made_in_stages_records_a_command_for_all_of_it(tiny_model):
-    api.run(tiny_model, scenarios="bag", limit=2, family="tiny", out="staged", page=False)
-    api.run(tiny_model, scenarios="cascade", limit=2, out="staged", page=False)
-    assert Run("staged").info.command.endswith("--scenarios bag,cascade --family tiny")
+def test_a_run_made_in_stages_records_a_command_for_all_of_it(tiny_model, tmp_path):
+    api.run(tiny_model, scenarios="bag", limit=2, family="tiny", out=tmp_path, page=False)
+    api.run(tiny_model, scenarios="cascade", limit=2, out=tmp_path, page=False)
+    assert Run(tmp_path).info.command.endswith("--scenarios bag,cascade --family tiny")
 
 
 def test_a_long_prompt_is_refused_before_anything_runs(tiny_model, cli, asked, tmp_path):
