@@ -144,6 +144,8 @@ def main(model, seed, only, scratch):
             (site / name).stat().st_size for name in set(re.findall('"(static/.*?)"', page))
         )
         print(f"front page with its scripts and styles, {site.name}: {size / 1000:.0f} KB")
+    if failed := [f"{command} ({size})" for command, size, *times in table if "failed" in times]:
+        sys.exit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
