@@ -69,6 +69,24 @@ def test_every_architecture_trusted_with_the_tree_is_tested():
     assert trusted == {kind for kind, strategy, _ in ARCHITECTURES.values() if strategy == "tree"}
 
 
+@pytest.mark.parametrize(
+    ("rows", "is_transposed", "is_routed"), [(4, False, True), (4, True, False), (65, False, False)]
+)
+def test_onednn_can_serve_only_the_few_rows_of_a_reply(rows, is_transposed, is_routed, monkeypatch):
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    routed, linear = [], kernels._onednn_linear
+    monkeypatch.setattr(kernels, "onednn_is_faster", lambda: (True, False))
+    monkeypatch.setattr(kernels, "_onednn_linear", lambda *given: routed.append(given) or linear(*given))
+    torch.manual_seed(0)
+    x, weight = torch.randn(rows, 1, 16), torch.randn(16, 16)
+    weight = weight.t() if is_transposed else weight
+    with kernels.CpuKernels():
+        found = torch.nn.functional.linear(x, weight)
+    torch.testing.assert_close(found, x @ weight.t())
+    assert bool(routed) == is_routed
+
+
 @pytest.mark.parametrize("name", ["gpt2", "llama", "mixtral", "mamba"])
 def test_onednn_route_is_exact(name, monkeypatch):
     if not torch.backends.mkldnn.is_available():
